@@ -17,12 +17,12 @@ from dynaae_np.alignment.problem import MapType
 from dynaae_np.cli.commands import (
     run_adapt,
     run_align,
-    run_demo,
     run_evaluate,
     run_export,
     run_train,
     run_validate,
 )
+from dynaae_np.cli.demo import run_demo
 from dynaae_np.config import PRESETS, Config
 from dynaae_np.experiments import shifts
 
