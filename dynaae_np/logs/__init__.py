@@ -10,10 +10,8 @@ from dynaae_np.logs.arrays import validate_equal_lengths, validate_numeric_array
 from dynaae_np.logs.datasets import (
     encode_logs,
     fit_shared_action_encoder,
-    get_action_names,
-    get_sensor_names,
     prepare_datasets,
 )
 from dynaae_np.logs.names import SensorNames, convert_tuple_to_mapping, select_columns_by_name
 from dynaae_np.logs.scaling import ObservationScaler
-from dynaae_np.logs.transitions import Transitions
+from dynaae_np.logs.transitions import Transitions, get_action_names, get_sensor_names

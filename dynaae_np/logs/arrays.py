@@ -44,6 +44,19 @@ def validate_numeric_array(name: str, values: Any) -> Array:
     return array
 
 
+def validate_step_values(name: str, values: Any, row_count: int, dtype: type) -> Array:
+    """Return one number for each row as an array (row_count,) of `dtype`: float, int or bool."""
+    array = convert_to_array(name, values)
+    if array.shape not in ((row_count,), (row_count, 1)):
+        raise ValueError(f"{name}: found the shape {array.shape}; expected ({row_count},)")
+    if array.dtype.kind in "biuf":
+        with np.errstate(invalid="ignore"):  # NaN as an integer fails the comparison
+            converted: Array = array.astype(dtype, copy=False)
+        if dtype is float or (converted == array).all():
+            return converted.reshape(row_count)
+    raise ValueError(f"{name}: found {array.dtype} values; expected {dtype.__name__} values")
+
+
 def validate_row_shape(name: str, rows: Array, shape: tuple[int, ...]) -> None:
     """Raise a ValueError that starts with `name` unless `rows` has the shape (n, *shape)."""
     if rows.shape[1:] != shape:

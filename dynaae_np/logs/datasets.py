@@ -8,10 +8,14 @@ import numpy as np
 from dynaae_np.config import Config
 from dynaae_np.logs.actions import ActionEncoder, fit_action_encoder, infer_is_discrete
 from dynaae_np.logs.arrays import validate_row_shape
-from dynaae_np.logs.names import SensorNames
 from dynaae_np.logs.outliers import detect_outlier_rows, validate_no_sentinels
 from dynaae_np.logs.scaling import ObservationScaler
-from dynaae_np.logs.transitions import Transitions
+from dynaae_np.logs.transitions import (
+    Transitions,
+    get_action_names,
+    get_discrete_actions,
+    get_sensor_names,
+)
 from dynaae_np.types import Generator, TransitionBatch
 
 MIN_TRANSITION_COUNT = 10  # fewer cannot be split into training and validation rows
@@ -56,22 +60,9 @@ def prepare_datasets(name: str, datasets: Any) -> tuple[list[Transitions], str]:
     ], message
 
 
-def get_sensor_names(logs: Sequence[Transitions]) -> SensorNames | None:
-    """Return the sensor names of the first log that has them."""
-    return next((log.names for log in logs if log.names), None)
-
-
-def get_action_names(logs: Sequence[Transitions]) -> SensorNames | None:
-    """Return the action names of the first log that has them."""
-    return next((log.action_names for log in logs if log.action_names), None)
-
-
 def fit_shared_action_encoder(logs: Sequence[Transitions]) -> ActionEncoder:
     """Fit one encoder to the actions of all logs, honouring `discrete_actions` in any of them."""
-    declared_kinds = {log.discrete_actions for log in logs} - {None}
-    if len(declared_kinds) > 1:
-        raise ValueError("discrete_actions: found True in one log and False in another")
-    is_discrete = next(iter(declared_kinds), None)
+    is_discrete = get_discrete_actions(logs)
     return fit_action_encoder(*(log.actions for log in logs), is_discrete=is_discrete)
 
 

@@ -1,132 +1,99 @@
-"""The pairing of rows into transitions, for every format. No transition spans a reset."""
+"""Episode and step indices: counted from labels, split at gaps, or inferred from observations."""
 
-from dataclasses import dataclass, field, replace
-from typing import Self
+import math
 
 import numpy as np
 
-from dynaae_np.logs.names import SensorNames
 from dynaae_np.types import Array
 
-COMPACTION_BLOCK_BYTES = 2**18  # stays in the cache
-RESET_SAMPLE_SIZE = 200  # enough rows to compare two mean increments
-MIN_RESET_COUNT = 9  # the mean increment of fewer rows is too noisy to identify resets
-RESET_INCREMENT_RATIO = 2  # resets move the observation this many times farther than steps do
+
+def count_steps(episode_index: Array) -> Array:
+    """Return each row's rank (n,) among the rows with the same `episode_index` (n,)."""
+    order = np.argsort(episode_index, kind="stable")
+    sorted_index = episode_index[order]
+    step_index = np.empty(len(order), np.int64)
+    step_index[order] = np.arange(len(order)) - np.searchsorted(sorted_index, sorted_index)
+    return step_index
 
 
-@dataclass(frozen=True)
-class Recording:
-    """What a reader returns: one row for each step, in time order.
+def split_at_gaps(episode_index: Array, step_index: Array) -> Array:
+    """Return an `episode_index` (n,) that also advances wherever `step_index` (n,) skips a step."""
+    order = np.lexsort((step_index, episode_index))
+    is_gap = (np.diff(episode_index[order]) == 0) & (np.diff(step_index[order]) != 1)
+    split_index = episode_index.copy()
+    split_index[order[1:]] += np.cumsum(is_gap)
+    return split_index
 
-    Attributes:
-        observations: (n, ...).
-        actions: (n, ...).
-        next_observations: (n, ...), or None if each row is followed by the next row.
-        is_last: (n,), true for the last row of an episode; None if nothing marks episodes.
-        sensor_names: One for each element of an observation.
-        action_names: One for each element of an action.
-        discrete_actions: The kind of the actions, if the file states it.
-        column_roles: For a table, the column names of each role.
-        incomplete_row_count: The number of rows that the reader dropped for a missing value.
+
+def infer_episodes(
+    observations: Array, next_observations: Array, is_last: Array | None = None
+) -> tuple[Array, Array]:
+    """Link each row to one that starts at its next observation, preferably the following row.
+
+    Args:
+        observations: (n, ...), in any order.
+        next_observations: (n, ...).
+        is_last: (n,), true for the rows that are known to end an episode.
+
+    Returns:
+        The episode index (n,) and the step index (n,).
     """
+    dtype = np.result_type(observations, next_observations)
+    keys = _hash_rows(np.ascontiguousarray(observations, dtype))
+    next_keys = _hash_rows(np.ascontiguousarray(next_observations, dtype))
+    is_last = np.zeros(len(keys), bool) if is_last is None else is_last
 
-    observations: Array
-    actions: Array
-    next_observations: Array | None = None
-    is_last: Array | None = None
-    sensor_names: SensorNames | None = None
-    action_names: SensorNames | None = None
-    discrete_actions: bool | None = None
-    column_roles: dict[str, SensorNames] = field(default_factory=dict)
-    incomplete_row_count: int = 0
+    # A run is a range of rows that are already in time order.
+    first_rows = np.flatnonzero(np.r_[True, is_last[:-1] | (next_keys[:-1] != keys[1:])])
+    run_lengths = np.diff(first_rows, append=len(keys))
+    last_rows = first_rows + run_lengths - 1
+    open_runs = np.flatnonzero(~is_last[last_rows])
+    matches, continuing_runs = _match_keys(next_keys[last_rows[open_runs]], keys[first_rows])
+    previous_runs = np.arange(len(first_rows))
+    previous_runs[continuing_runs] = open_runs[matches]
 
-    def pair_rows(self) -> Self:
-        """Return the transitions: rows that have next observations and are not resets.
-
-        This overwrites `observations`, so that a large log is copied once and not twice.
-        """
-        if self.is_last is None:
-            if self.next_observations is None:
-                raise ValueError("expected next_observations, or flags such as terminals or dones")
-            return self
-
-        if self.next_observations is None:
-            arrays = [self.observations[:-1], self.actions[:-1], self.observations[1:]]
-            is_reset = self.is_last[:-1].copy()
-        else:
-            arrays = [self.observations, self.actions, self.next_observations]
-            is_reset = _detect_logged_resets(arrays[0], arrays[2], self.is_last)
-
-        # A vector environment resets one row after its flag, and some loggers flag one row late.
-        flagged_rows = np.flatnonzero(is_reset[1:-1]) + 1
-        for adjacent_rows in (flagged_rows - 1, flagged_rows + 1):
-            if _has_larger_increments(arrays[0], arrays[2], adjacent_rows, flagged_rows):
-                is_reset[adjacent_rows] = True
-
-        if is_reset.all():
-            raise ValueError(
-                f"all {len(self.actions)} rows end an episode; expected consecutive steps in "
-                "time order"
-            )
-        observations, actions, next_observations = arrays
-        if is_reset.any():
-            rows = np.flatnonzero(~is_reset)
-            actions = actions.take(rows, axis=0)
-            next_observations = next_observations.take(rows, axis=0)
-            observations = _compact_rows(observations, rows)  # last: the others may be its views
-        return replace(
-            self,
-            observations=observations,
-            actions=actions,
-            next_observations=next_observations,
-            is_last=None,
-        )
+    first_runs, first_steps = _trace_chains(previous_runs, run_lengths)
+    _, run_episodes = np.unique(first_runs, return_inverse=True)
+    step_index = np.arange(len(keys)) + np.repeat(first_steps - first_rows, run_lengths)
+    return np.repeat(run_episodes, run_lengths), step_index
 
 
-def _compact_rows(array: Array, rows: Array) -> Array:
-    """Return `array[rows]` for ascending `rows`, in the memory of `array`."""
-    block_size = max(COMPACTION_BLOCK_BYTES // array[:1].nbytes, 1)
-    for start in range(0, len(rows), block_size):
-        block_rows = rows[start : start + block_size]
-        array[start : start + len(block_rows)] = array[block_rows]
-    return array[: len(rows)]
+def _hash_rows(rows: Array) -> Array:
+    """Return a 64-bit hash (n,) of the bytes of each row of a contiguous array."""
+    word_size = math.gcd(rows[:1].nbytes, 4)  # in longer words, two sign bits would cancel
+    words = rows.reshape(len(rows), -1).view(f"u{word_size}")
+    multipliers = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)
+    return np.einsum("ij,j->i", words, multipliers)
 
 
-def _detect_logged_resets(observations: Array, next_observations: Array, is_last: Array) -> Array:
-    """Mask the last rows whose next observation is the start of another episode.
+def _match_keys(keys: Array, other_keys: Array) -> tuple[Array, Array]:
+    """Return the indices of pairs: each key's k-th occurrence in one array and in the other."""
+    order = np.argsort(other_keys, kind="stable")
+    sorted_keys = other_keys[order]
+    positions = np.searchsorted(sorted_keys, keys) + count_steps(keys)
+    matches = np.flatnonzero(positions < np.searchsorted(sorted_keys, keys, side="right"))
+    return matches, order[positions[matches]]
 
-    Some loggers store the final observation there, and others the observation after the reset.
-    The latter equals the following row or, in a shuffled log, is far from its own row.
+
+def _trace_chains(previous: Array, lengths: Array) -> tuple[Array, Array]:
+    """Rank linked lists by pointer jumping. A cycle is cut before its lowest node.
+
+    Args:
+        previous: (m,), each node's predecessor, or the node itself if it has none.
+        lengths: (m,), each node's length.
+
+    Returns:
+        The first node (m,) of each node's list, and the total length (m,) before the node.
     """
-
-    def matches_next_row(rows: Array) -> Array:
-        is_equal = next_observations[rows] == observations[rows + 1]
-        return is_equal.all(axis=tuple(range(1, is_equal.ndim)))
-
-    last_rows = np.flatnonzero(is_last[:-1])
-    inner_rows = np.flatnonzero(~is_last[:-1])[:RESET_SAMPLE_SIZE]
-    is_reset = np.zeros_like(is_last)
-    is_reset[last_rows] = matches_next_row(last_rows)
-    if is_reset.sum() > len(last_rows) / 2:
-        return is_last.copy()
-    is_shuffled = matches_next_row(inner_rows).sum() < len(inner_rows) / 2
-    if is_shuffled and _has_larger_increments(
-        observations, next_observations, last_rows, inner_rows
-    ):
-        return is_last.copy()
-    return is_reset
-
-
-def _has_larger_increments(
-    observations: Array, next_observations: Array, rows: Array, reference_rows: Array
-) -> bool:
-    """Whether the observation clearly moves farther in `rows` than in `reference_rows`."""
-
-    def compute_mean_increment(indices: Array) -> float:
-        sample = indices[:RESET_SAMPLE_SIZE]
-        return np.abs(next_observations[sample].astype(np.float64) - observations[sample]).mean()
-
-    if min(len(rows), len(reference_rows)) < MIN_RESET_COUNT:
-        return False
-    reference_increment = compute_mean_increment(reference_rows)
-    return compute_mean_increment(rows) > RESET_INCREMENT_RATIO * reference_increment
+    nodes = np.arange(len(previous))
+    ancestors = previous
+    lowest_ancestors = nodes
+    offsets = np.where(previous == nodes, 0, lengths[previous])
+    for _ in range(len(nodes).bit_length()):
+        lowest_ancestors = np.minimum(lowest_ancestors, lowest_ancestors[ancestors])
+        offsets = offsets + offsets[ancestors]
+        ancestors = ancestors[ancestors]
+    starts_cycle = (previous[ancestors] != ancestors) & (lowest_ancestors == nodes)
+    if starts_cycle.any():
+        return _trace_chains(np.where(starts_cycle, nodes, previous), lengths)
+    return ancestors, offsets

@@ -4,6 +4,7 @@ import copy
 import logging
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -11,8 +12,13 @@ import numpy as np
 
 from dynaae_np.files import prefix_errors, validate_array_size, write_npz_atomically
 from dynaae_np.logs import readers
-from dynaae_np.logs.arrays import validate_equal_lengths, validate_numeric_array, validate_row_shape
-from dynaae_np.logs.episodes import Recording
+from dynaae_np.logs.arrays import (
+    validate_equal_lengths,
+    validate_numeric_array,
+    validate_row_shape,
+    validate_step_values,
+)
+from dynaae_np.logs.episodes import count_steps, infer_episodes, split_at_gaps
 from dynaae_np.logs.names import (
     NamePatterns,
     SensorNames,
@@ -23,7 +29,10 @@ from dynaae_np.logs.names import (
     select_columns_by_name,
     validate_unique_names,
 )
+from dynaae_np.logs.recording import STEP_FIELDS, Recording
 from dynaae_np.types import Array, FilePath
+
+TRANSITION_FIELDS = ("observations", "actions", "next_observations")
 
 logger = logging.getLogger("dynaae_np")
 
@@ -34,6 +43,15 @@ class Transitions:
     Each of the three may be an array, a DataFrame, an Arrow table or a mapping of arrays.
     Labelled columns supply the names, or are selected by the names if those are given.
 
+    Rows with the same `episode_index` are consecutive steps, in the order of `step_index`, which
+    defaults to the order of the rows. Where a step is missing, `episode_index` advances but
+    `step_index` does not restart, so only a row with `is_initial` follows a reset. Without
+    `episode_index`, both are inferred: a row continues one whose next observation equals its
+    observation, so rows may be shuffled or interleaved.
+
+    `get_time_order` sorts the rows by episode and step. `take`, `replace` and `concatenate` make
+    other logs that keep the episodes, `rewards` and `terminated`.
+
     Attributes:
         observations: (n, *observation_shape).
         actions: (n, *action_shape).
@@ -41,6 +59,11 @@ class Transitions:
         names: One for each element of an observation, or None.
         action_names: One for each element of an action, or None.
         discrete_actions: Whether actions are discrete; if None, their dtype and values decide.
+        rewards: Floats (n,), with NaN where one is unknown; or None.
+        terminated: Booleans (n,), true where the step ended its episode by termination and not by
+            a time limit; or None.
+        episode_index: Integers (n,).
+        step_index: Integers (n,), 0 only in the first row after a reset.
         column_roles: For a log loaded from a table, the column names of each role.
         incomplete_row_count: The number of that table's rows dropped for a missing value.
     """
@@ -53,6 +76,10 @@ class Transitions:
         names: Iterable[str] | None = None,
         action_names: Iterable[str] | None = None,
         discrete_actions: bool | None = None,
+        rewards: Any = None,
+        terminated: Any = None,
+        episode_index: Any = None,
+        step_index: Any = None,
     ) -> None:
         observations, names = flatten_named_columns(observations, convert_names(names))
         next_observations, _ = flatten_named_columns(next_observations, names)
@@ -66,7 +93,7 @@ class Transitions:
         self.column_roles: dict[str, SensorNames] = {}
         self.incomplete_row_count = 0
 
-        validate_equal_lengths(self._get_arrays())
+        validate_equal_lengths({field: getattr(self, field) for field in TRANSITION_FIELDS})
         validate_array_size("log", len(self), max(self.observations[0].size, self.actions[0].size))
         validate_row_shape("next_observations", self.next_observations, self.observations.shape[1:])
         _validate_names("names", names, self.observations)
@@ -74,8 +101,25 @@ class Transitions:
         if discrete_actions not in (None, True, False):
             raise ValueError(f"discrete_actions: found {discrete_actions!r}; expected a boolean")
 
+        self.rewards: Array | None = None
+        self.terminated: Array | None = None
+        if rewards is not None:
+            self.rewards = validate_step_values("rewards", rewards, len(self), float)
+        if terminated is not None:
+            self.terminated = validate_step_values("terminated", terminated, len(self), bool)
+        self.episode_index, self.step_index = self._index_steps(episode_index, step_index)
+
     def __len__(self) -> int:
         return len(self.actions)
+
+    @property
+    def is_initial(self) -> Array:
+        """A mask (n,) of the rows that follow a reset, and not a step, a gap or a dropped row."""
+        return self.step_index == 0
+
+    def get_time_order(self) -> Array:
+        """Return the row indices (n,) sorted by episode, and by step within each episode."""
+        return np.lexsort((self.step_index, self.episode_index))
 
     @classmethod
     def load(
@@ -138,8 +182,38 @@ class Transitions:
         """
         return cls._from_recording(readers.read_replay_buffer(buffer, env, scaled_actions))
 
+    @classmethod
+    def concatenate(cls, logs: Sequence[Transitions]) -> Self:
+        """Join logs in order, with their columns matched by name and their episodes kept apart.
+
+        The result has `rewards` or `terminated` only if every log has.
+        """
+        if not logs:
+            raise ValueError("logs: found none; expected one or more")
+        names = get_sensor_names(logs)
+        action_names = get_action_names(logs)
+        logs = [log.reorder_sensors(names).reorder_actions(action_names) for log in logs]
+        parts: dict[str, list[Array]] = defaultdict(list)
+        episode_count = 0
+        for log in logs:
+            validate_row_shape("observations", log.observations, logs[0].observations.shape[1:])
+            validate_row_shape("actions", log.actions, logs[0].actions.shape[1:])
+            labels, episode_index = np.unique(log.episode_index, return_inverse=True)
+            arrays = log._get_arrays() | {"episode_index": episode_count + episode_index}
+            episode_count += len(labels)
+            for field, array in arrays.items():
+                parts[field].append(array)
+        joined = cls(
+            **{key: np.concatenate(part) for key, part in parts.items() if len(part) == len(logs)},
+            names=names,
+            action_names=action_names,
+            discrete_actions=get_discrete_actions(logs),
+        )
+        joined.incomplete_row_count = sum(log.incomplete_row_count for log in logs)
+        return joined
+
     def save(self, path: FilePath) -> None:
-        """Write an .npz file atomically. `load` restores the arrays, names and kind of actions."""
+        """Write an .npz file atomically. `load` restores all that the constructor takes."""
         arrays = self._get_arrays()
         arrays["sensor_names"] = np.array(self.names or (), str)
         if self.action_names is not None:
@@ -151,10 +225,26 @@ class Transitions:
     def take(self, rows: Array | slice) -> Self:
         """Return the log of some rows: indices, a boolean mask or a slice."""
         log = copy.copy(self)
-        log.observations = self.observations[rows]
-        log.actions = self.actions[rows]
-        log.next_observations = self.next_observations[rows]
+        for field, array in self._get_arrays().items():
+            setattr(log, field, array[rows])
+        log.episode_index = split_at_gaps(log.episode_index, log.step_index)
         return log
+
+    def replace(self, **changes: Any) -> Self:
+        """Return the same steps with other values for some of the constructor's arguments.
+
+        New `observations` discard `names`, and new `actions` discard `action_names` and
+        `discrete_actions`, unless those are passed too.
+        """
+        arguments: dict[str, Any] = self._get_arrays()
+        if "observations" not in changes:
+            arguments["names"] = self.names
+        if "actions" not in changes:
+            arguments["action_names"] = self.action_names
+            arguments["discrete_actions"] = self.discrete_actions
+        if "episode_index" in changes:
+            del arguments["step_index"]
+        return type(self)(**arguments | changes)
 
     def reorder_sensors(self, names: Sequence[str] | None) -> Self:
         """Return the log with exactly these sensors in this order, if both have names."""
@@ -196,11 +286,20 @@ class Transitions:
         return self
 
     def _get_arrays(self) -> dict[str, Array]:
-        return {
-            "observations": self.observations,
-            "actions": self.actions,
-            "next_observations": self.next_observations,
-        }
+        arrays = {field: getattr(self, field) for field in (*TRANSITION_FIELDS, *STEP_FIELDS)}
+        return {field: array for field, array in arrays.items() if array is not None}
+
+    def _index_steps(self, episode_index: Any, step_index: Any) -> tuple[Array, Array]:
+        """Validate the constructor's indices, and supply those that are None."""
+        if episode_index is None:
+            if step_index is not None:
+                raise ValueError("step_index: expected episode_index too")
+            return infer_episodes(self.observations, self.next_observations, self.terminated)
+        episode_index = validate_step_values("episode_index", episode_index, len(self), int)
+        if step_index is None:
+            return episode_index, count_steps(episode_index)
+        step_index = validate_step_values("step_index", step_index, len(self), int)
+        return split_at_gaps(episode_index, step_index), step_index
 
     @classmethod
     def _from_recording(cls, recording: Recording) -> Self:
@@ -211,10 +310,29 @@ class Transitions:
             recording.sensor_names,
             recording.action_names,
             recording.discrete_actions,
+            **recording.step_arrays,
         )
         log.column_roles = recording.column_roles
         log.incomplete_row_count = recording.incomplete_row_count
         return log
+
+
+def get_sensor_names(logs: Sequence[Transitions]) -> SensorNames | None:
+    """Return the sensor names of the first log that has them."""
+    return next((log.names for log in logs if log.names), None)
+
+
+def get_action_names(logs: Sequence[Transitions]) -> SensorNames | None:
+    """Return the action names of the first log that has them."""
+    return next((log.action_names for log in logs if log.action_names), None)
+
+
+def get_discrete_actions(logs: Sequence[Transitions]) -> bool | None:
+    """Return the `discrete_actions` that any of the logs declares, or None."""
+    declared_kinds = {log.discrete_actions for log in logs} - {None}
+    if len(declared_kinds) > 1:
+        raise ValueError("discrete_actions: found True in one log and False in another")
+    return next(iter(declared_kinds), None)
 
 
 def _validate_names(argument: str, names: SensorNames | None, rows: Array) -> None:

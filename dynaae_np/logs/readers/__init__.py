@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from dynaae_np.logs.episodes import Recording
 from dynaae_np.logs.names import NamePatterns
 from dynaae_np.logs.readers.hdf5 import read_hdf5
 from dynaae_np.logs.readers.lerobot import read_lerobot
@@ -13,6 +12,7 @@ from dynaae_np.logs.readers.parquet import read_arrow_table, read_parquet
 from dynaae_np.logs.readers.replay_buffer import read_replay_buffer
 from dynaae_np.logs.readers.text import read_text_table
 from dynaae_np.logs.readers.trajectories import read_trajectories
+from dynaae_np.logs.recording import Recording
 
 ZIP_SIGNATURE = b"PK\x03\x04"
 PICKLE_SIGNATURE = b"\x80"

@@ -12,7 +12,6 @@ import numpy as np
 
 from dynaae_np.files import ArrayHeader, read_arrays, validate_array_size
 from dynaae_np.logs.arrays import validate_equal_lengths
-from dynaae_np.logs.episodes import Recording
 from dynaae_np.logs.names import (
     NamePatterns,
     SensorNames,
@@ -28,6 +27,7 @@ from dynaae_np.logs.readers.trajectories import (
     flatten_fields,
     read_trajectories,
 )
+from dynaae_np.logs.recording import STEP_FIELDS, Recording
 from dynaae_np.logs.time_limits import detect_time_limits
 from dynaae_np.types import Array
 
@@ -102,8 +102,9 @@ def _read_flat_arrays(headers: Headers, file: Any) -> Recording:
         action_names=convert_names(np.ravel(tree.get("action_names", ()))) or action_names,
         discrete_actions=bool(tree["discrete_actions"]) if "discrete_actions" in tree else None,
     )
-    if "sensor_names" in tree and not flag_keys:  # `Transitions.save` wrote it
-        return recording
+    if "sensor_names" in tree and ("step_index" in headers or not flag_keys):  # from `save`
+        step_headers = {key: headers[key] for key in STEP_FIELDS if key in headers}
+        return replace(recording, step_arrays=read_arrays(step_headers, file, 1))
 
     flags = {key: tree[key] for key in flag_keys}
     validate_equal_lengths(arrays | flags)

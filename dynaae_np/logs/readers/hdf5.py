@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from dynaae_np.files import ArrayHeader
-from dynaae_np.logs.episodes import Recording
 from dynaae_np.logs.names import NamePatterns
 from dynaae_np.logs.readers.array_layouts import read_array_layout
+from dynaae_np.logs.recording import Recording
 
 
 def read_hdf5(path: Path, actions: NamePatterns, sensors: NamePatterns) -> Recording:

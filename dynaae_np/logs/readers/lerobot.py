@@ -6,9 +6,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from dynaae_np.logs.episodes import Recording
 from dynaae_np.logs.names import NamePatterns
 from dynaae_np.logs.readers.parquet import convert_arrow_table, read_parquet_files
+from dynaae_np.logs.recording import Recording
 from dynaae_np.logs.tables import Column, convert_table
 
 logger = logging.getLogger("dynaae_np")

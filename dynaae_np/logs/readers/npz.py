@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from dynaae_np.files import open_array_file
-from dynaae_np.logs.episodes import Recording
 from dynaae_np.logs.names import NamePatterns
 from dynaae_np.logs.readers.array_layouts import read_array_layout
+from dynaae_np.logs.recording import Recording
 
 
 def read_npz(path: Path, actions: NamePatterns, sensors: NamePatterns) -> Recording:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from dynaae_np.files import validate_array_size
-from dynaae_np.logs.episodes import Recording
 from dynaae_np.logs.names import NamePatterns, format_element_names
 from dynaae_np.logs.readers.cells import ColumnParser
+from dynaae_np.logs.recording import Recording
 from dynaae_np.logs.tables import Column, ColumnType, convert_table
 
 

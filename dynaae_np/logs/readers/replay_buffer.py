@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dynaae_np.logs.episodes import Recording
 from dynaae_np.logs.readers.trajectories import flatten_fields
+from dynaae_np.logs.recording import Recording
 from dynaae_np.types import Array
 
 BOUND_TOLERANCE = 1e-3  # of an interval's radius, for rounding to float32

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dynaae_np.logs.episodes import Recording
+from dynaae_np.logs.recording import Recording
 from dynaae_np.types import Array
 
 TIME_AXIS_RATIO = 3  # rows are this many times closer along the time axis than along the other

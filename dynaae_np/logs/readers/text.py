@@ -11,10 +11,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from dynaae_np.files import validate_array_size
-from dynaae_np.logs.episodes import Recording
 from dynaae_np.logs.names import NamePatterns
 from dynaae_np.logs.readers.cells import CellType, ColumnParser, parse_cell
 from dynaae_np.logs.readers.text_layout import TextLayout, infer_layout
+from dynaae_np.logs.recording import Recording
 from dynaae_np.logs.tables import Column, convert_table
 from dynaae_np.types import Array
 

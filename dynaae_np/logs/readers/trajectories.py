@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dynaae_np.logs.arrays import convert_to_array, validate_equal_lengths
-from dynaae_np.logs.episodes import Recording
 from dynaae_np.logs.names import SensorNames, convert_tuple_to_mapping, flatten_named_columns
+from dynaae_np.logs.recording import Recording
 from dynaae_np.types import Array
 
 FIELD_ALIASES = {"obs": "observations", "acts": "actions", "next_obs": "next_observations"}

@@ -4,8 +4,8 @@ import numpy as np
 
 from dynaae_np.files import validate_array_size
 from dynaae_np.logs.actions import MAX_DISCRETE_ACTIONS
-from dynaae_np.logs.episodes import Recording
 from dynaae_np.logs.names import NamePatterns
+from dynaae_np.logs.recording import Recording
 from dynaae_np.logs.tables import timing
 from dynaae_np.logs.tables.classification import classify_columns
 from dynaae_np.logs.tables.columns import Column, ColumnType
