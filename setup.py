@@ -29,7 +29,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.14",
     packages=find_packages(include=["dynaae_np*"]),
-    package_data={"dynaae_np": ["py.typed"], "dynaae_np.experiments": ["mnist14.*"]},
+    package_data={"dynaae_np": ["py.typed"], "dynaae_np.poster": ["mnist14.*"]},
     install_requires=[
         "numpy>=2.6",
         "autograd>=1.9.1",

@@ -9,10 +9,10 @@ import numpy as np
 from autograd import grad
 from autograd.tracer import getval as stop_gradient
 
-from dynaae_np.config import Config
 from dynaae_np.poster.engine.layers import LEAKY_RELU_SLOPE, apply_plain_dense_layer
 from dynaae_np.poster.engine.optimizers import compute_adam_step, compute_learning_rate
 from dynaae_np.poster.networks import ACTION_INPUT_SCALE, init_discriminator
+from dynaae_np.poster.settings import Settings
 from dynaae_np.poster.stages import TARGET_BETA2, TARGET_DECAY_FRACTION
 from dynaae_np.types import Array, Generator, NetworkParameters, TransitionBatch
 
@@ -21,7 +21,7 @@ type Tensor = Any  # an array of the trainer's library
 TRAINABLE_NETWORKS = ("encoder", "decoder", "next_decoder")
 
 
-def make_matmul_baseline(networks: NetworkParameters, config: Config, rng: Generator) -> Callable:
+def make_matmul_baseline(networks: NetworkParameters, config: Settings, rng: Generator) -> Callable:
     """Make a function that computes only the matrix products of one step, into existing buffers."""
     batch_size = config.target_batch
     # (network, rows, whether its weights need a gradient, whether its input needs one)
@@ -71,7 +71,7 @@ class ReferenceTrainer(ABC):
         networks: NetworkParameters,
         transitions: TransitionBatch,
         source_gaussians: Array,
-        config: Config,
+        config: Settings,
         rng: Generator,
     ) -> None:
         self.transitions = transitions

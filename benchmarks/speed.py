@@ -20,6 +20,7 @@ from dynaae_np import figures, gym
 from dynaae_np.experiments import digits
 from dynaae_np.experiments.shifts import edges, invert
 from dynaae_np.poster import networks, stages
+from dynaae_np.poster.settings import Settings
 from dynaae_np.types import Array, NetworkParameters, TransitionBatch
 from harness import runner
 from harness.measurement import (
@@ -328,18 +329,18 @@ def make_step_calls(batch_size: int, width: int) -> dict[str, Callable]:
         AssertionError: If a reference implementation's parameter updates are not the package's.
     """
     sizes = {"target_batch": batch_size, "width": width, "encoder_width": width}
-    config = replace(dynaae.Config.preset("poster"), target_steps=TIMED_STEP_COUNT, **sizes)
+    config = Settings(target_steps=TIMED_STEP_COUNT, **sizes)
     rng = np.random.default_rng(0)
     batch = TransitionBatch(*(rng.standard_normal((4096, n), np.float32) for n in (196, 3, 196)))
     gaussians = rng.random((4096, 2 * config.latent_size), np.float32) - 1
     autoencoder = networks.init_autoencoder(196, config, rng)
     shared = networks.init_shared_networks(3, config, rng)
 
-    def run_package(config: dynaae.Config) -> NetworkParameters:
+    def run_package(config: Settings) -> NetworkParameters:
         rng = np.random.default_rng(1)
         return stages.fit_target(autoencoder, shared, batch, gaussians, config, rng)[0]
 
-    def run_reference(trainer: type, config: dynaae.Config) -> NetworkParameters:
+    def run_reference(trainer: type, config: Settings) -> NetworkParameters:
         rng = np.random.default_rng(1)
         return trainer(autoencoder | shared, batch, gaussians, config, rng).fit()
 

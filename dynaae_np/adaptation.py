@@ -30,12 +30,10 @@ from dynaae_np.logs import (
 )
 from dynaae_np.numerics.regression import fit_ridge_regression
 from dynaae_np.perturbation import AdversarialPerturbation
-from dynaae_np.poster import apply_dense_layer, fit_target, fit_target_from_scratch, forward
-from dynaae_np.poster.networks import (
-    encode_observations,
-    predict_next_latents,
-)
-from dynaae_np.report import downsample_loss_history
+from dynaae_np.poster import apply_dense_layer, forward
+from dynaae_np.poster.engine.training import downsample_loss_history
+from dynaae_np.poster.networks import apply_dynamics, encode_observations
+from dynaae_np.poster.stages import fit_target, fit_target_from_scratch
 from dynaae_np.summary import build_report, count_unmatched_sensors
 from dynaae_np.threads import limit_blas_threads
 from dynaae_np.translation import AlignmentError
@@ -118,18 +116,25 @@ def adapt(
             watch(step, make_target_agent(networks))
 
     history: LossHistory = {}
+    poster_settings = config.poster_settings
     if config.matching:
         networks, result = _initialize_from_alignment(agent, problem, config, settings, rng)
         if config.has_target_loss:
             source_gaussians = _encode_source_samples(agent)
             networks, history = fit_target(
-                networks, agent.shared, train.batch, source_gaussians, config, rng, watch_networks
+                networks,
+                agent.shared,
+                train.batch,
+                source_gaussians,
+                poster_settings,
+                rng,
+                watch_networks,
             )
     else:
         source_networks = agent.source_domain.networks | agent.shared
         source_observations = np.vstack([sample.observations for sample in agent.samples])
         networks, history = fit_target_from_scratch(
-            source_networks, source_observations, train.batch, config, rng, watch_networks
+            source_networks, source_observations, train.batch, poster_settings, rng, watch_networks
         )
         # The map serves only to validate stage 3.
         _, result = select_alignment_map(problem, rng)
@@ -214,7 +219,7 @@ def _refit_decoders(
     """Return the source's decoders, with output layers regressed on the target's features."""
     observations, actions, next_observations = batch.select_rows(slice(settings.refit_rows))
     latents, _ = encode_observations({"encoder": encoder}, observations)
-    next_latents = predict_next_latents(agent.shared, latents, actions)
+    prediction_codes = apply_dynamics(agent.shared, latents, actions)
 
     def refit_output_layer(name: str, inputs: Array, outputs: Array) -> MLPParameters:
         hidden_layers = agent.source_domain.networks[name][:-1]
@@ -225,9 +230,9 @@ def _refit_decoders(
     if "next_decoder" in agent.source_domain.networks:
         return {
             "decoder": refit_output_layer("decoder", latents, observations),
-            "next_decoder": refit_output_layer("next_decoder", next_latents, next_observations),
+            "next_decoder": refit_output_layer("next_decoder", prediction_codes, next_observations),
         }
-    inputs = np.vstack([latents, next_latents])
+    inputs = np.vstack([latents, prediction_codes])
     outputs = np.vstack([observations, next_observations])
     return {"decoder": refit_output_layer("decoder", inputs, outputs)}
 

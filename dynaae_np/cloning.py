@@ -99,6 +99,7 @@ def fit_source_with_cloning(
         A trained copy of `networks`, and the loss history.
     """
     optimizer = Adam(networks)
+    poster_settings = config.poster_settings
 
     def evaluate_cloning_loss(observations: Array, actions: Array) -> Array:
         """Evaluate at the latent means, with the current weights as constants."""
@@ -125,7 +126,7 @@ def fit_source_with_cloning(
         terms = {}
         if step % settings.source_loss_interval == 0:
             batch = transitions.sample_minibatch(config.source_batch, rng)
-            terms = compute_source_loss(current, batch, config, rng)
+            terms = compute_source_loss(current, batch, poster_settings, rng)
         return terms | {"cloning": config.cloning_weight * cloning_loss}
 
     return minimize_adam(

@@ -1,10 +1,12 @@
 """The settings of `train` and `adapt`, and their presets. `dataclasses.replace` changes some."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any, Literal
 
 import numpy as np
+
+from dynaae_np.poster.settings import Settings
 
 ACCEPTED_TYPES: dict[type, Any] = {bool: (bool, np.bool_), int: Integral, float: Real}
 
@@ -73,7 +75,16 @@ class Config:
     @property
     def has_target_loss(self) -> bool:
         """Whether any term of stage 3's loss has a nonzero weight."""
-        return bool(self.reconstruction_weight or self.adversarial_weight or self.dynamics_weight)
+        return any(
+            getattr(self, setting.name)
+            for setting in fields(self)
+            if setting.metadata["stage"] == "adapt" and setting.name.endswith("_weight")
+        )
+
+    @property
+    def poster_settings(self) -> Settings:
+        """The values that the poster's stages read. A field that `Config` lacks is the recipe's."""
+        return Settings(**_select_fields(self, Settings))
 
     def replace_adaptation_settings(self, other: Config) -> Config:
         """Return a copy with the "adapt" fields of `other`. The network sizes stay the source's."""
@@ -91,32 +102,18 @@ class Config:
             if is_changed and not skips_refinement:
                 raise ValueError(
                     f"{setting.name}: found {value}, which has no effect: stage 3 needs "
-                    "target_steps, target_rate and one of its three weights above 0"
+                    "target_steps, target_rate and one of its loss weights above 0"
                 )
 
 
-# The published method. docs/reproduction.md compares these values with the authors'.
+def _select_fields(record: Config | Settings, record_type: type) -> dict[str, Any]:
+    """Return the values of `record` whose names are also fields of the dataclass `record_type`."""
+    names = {setting.name for setting in fields(record_type)}
+    return {name: value for name, value in asdict(record).items() if name in names}
+
+
+# The published recipe, with this project's PCA, joint cloning and alignment switched off.
 POSTER_CONFIG = Config(
-    features=1024,
-    latent_size=12,
-    width=128,
-    encoder_width=128,
-    tie_decoders=False,
-    absolute_loss=True,
-    source_steps=3000,
-    source_batch=64,
-    source_rate=3e-3,
-    prior_weight=5e-4,
-    cloning_weight=0.0,
-    cloning_batch=128,
-    policy_steps=2000,
-    matching=False,
-    target_steps=6000,
-    target_batch=64,
-    target_rate=3e-3,
-    momentum=0.5,
-    reconstruction_weight=1.0,
-    adversarial_weight=0.04,
-    dynamics_weight=3.0,
+    features=1024, cloning_weight=0.0, matching=False, **_select_fields(Settings(), Config)
 )
 PRESETS = {"default": Config(), "poster": POSTER_CONFIG}

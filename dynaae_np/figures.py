@@ -1,46 +1,33 @@
 """Diagnostic figures. Each function returns a Matplotlib figure, and `save_all` writes them."""
 
 from collections.abc import Callable
-from itertools import permutations
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from matplotlib import color_sequences
 from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.figure import Figure
 
-from dynaae_np.agent import Agent
+from dynaae_np.agent import Agent, Domain
 from dynaae_np.files import open_atomically
 from dynaae_np.logs import Transitions
+from dynaae_np.poster.figures import (
+    CATEGORY_COLORS,
+    DPI,
+    GALLERY_COLUMN_COUNT,
+    DomainSample,
+    ImageRow,
+    compute_cross_reconstructions,
+    create_subplots,
+    plot_image_rows,
+    plot_loss_curves,
+)
 from dynaae_np.report import Report, format_error
 from dynaae_np.translator import Translator
 from dynaae_np.types import Array
 
-DPI = 140
-GALLERY_COLUMN_COUNT = 12
 SCATTER_POINT_COUNT = 1000
 MAX_FORMULA_TERMS = 2  # longer formulas would not fit beside the heat map
 MAX_CHANNEL_COUNT = 4  # a longer axis of an image is its height or width
-INTENSITY_QUANTILES = (0.02, 0.995)  # shown as black and white, so that outliers set no contrast
-CATEGORY_COLORS = color_sequences["petroff10"]  # distinguishable with colour-vision deficiencies
-STAGE_TITLES = {"source": "Stages 1 and 2, on the source", "target": "Stage 3, on the target"}
-
-
-class _DomainSample(NamedTuple):
-    """Some of one domain's data, in users' units, and the agent that reads that domain."""
-
-    name: str
-    agent: Agent
-    observations: Array
-    actions: Array
-
-
-class _ImageRow(NamedTuple):
-    """One row of an image grid."""
-
-    label: str
-    images: Array
-    reference_images: Array  # real observations, which set the intensity range
 
 
 def save_all(result: Agent | Translator, target: Transitions, prefix: str) -> list[str]:
@@ -102,7 +89,7 @@ def sensors(report: Report) -> Figure:
     width = max(0.17 * len(column_labels), 3.5) + 0.7
     width += _estimate_text_width(row_labels) + _estimate_text_width(formulas)
     height = max(0.17 * len(row_labels), 1) + 1 + _estimate_text_width(column_labels)
-    figure, (axes,) = _create_subplots(1, width, height)
+    figure, (axes,) = create_subplots(1, width, height)
 
     text_style: Any = {"parse_math": False, "fontsize": 9}  # a name may contain $
     axes.imshow(coefficients, cmap="RdBu", vmin=-1, vmax=1, aspect="auto", interpolation="nearest")
@@ -121,25 +108,16 @@ def translations(translate: Callable[[Array], Array], target: Transitions) -> Fi
     translated = translate(observations)
     return _plot_image_grid(
         [
-            _ImageRow("target input", observations, observations),
-            _ImageRow("its translation", translated, translated),
+            ImageRow("target input", observations, observations),
+            ImageRow("its translation", translated, translated),
         ]
     )
 
 
 def reconstructions(agent: Agent, target: Transitions) -> Figure:
     """Plot the poster's cross-reconstructions: each domain's latents, decoded by both domains."""
-    rows = []
-    for domain, other in permutations(_sample_domains(agent, target, GALLERY_COLUMN_COUNT)):
-        encoded = domain.agent.encode(domain.observations)
-        predicted = other.agent.imagine(encoded, domain.actions)
-        rows += [
-            _ImageRow(f"{domain.name} input", domain.observations, domain.observations),
-            _ImageRow("its reconstruction", domain.agent.decode(encoded), domain.observations),
-            _ImageRow(f"decoded as {other.name}", other.agent.decode(encoded), other.observations),
-            _ImageRow(f"next state, as {other.name}", predicted, other.observations),
-        ]
-    return _plot_image_grid(rows)
+    source, adapted = _sample_domains(agent, target, GALLERY_COLUMN_COUNT)
+    return _plot_image_grid(compute_cross_reconstructions(source, adapted))
 
 
 def latents(agent: Agent, target: Transitions) -> Figure:
@@ -148,13 +126,13 @@ def latents(agent: Agent, target: Transitions) -> Figure:
     A point's colour is the action that the adapted agent takes on that observation.
     """
     source, adapted = _sample_domains(agent, target, SCATTER_POINT_COUNT)
-    source_latents = source.agent.encode(source.observations)
-    source_actions = source.agent.act(source.observations).reshape(len(source_latents), -1)
+    source_latents = agent.source.encode(source.observations)
+    source_actions = agent.source.act(source.observations).reshape(len(source_latents), -1)
     target_actions = agent.act(adapted.observations).reshape(len(adapted.observations), -1)
 
     panels = {"Source": (source_latents, source_actions)}
     if adapted.observations.shape[1:] == source.observations.shape[1:]:
-        unadapted_latents = source.agent.encode(adapted.observations)
+        unadapted_latents = agent.source.encode(adapted.observations)
         panels["Target, before adaptation"] = (unadapted_latents, target_actions)
     panels["Target, after adaptation"] = (agent.encode(adapted.observations), target_actions)
 
@@ -170,7 +148,7 @@ def latents(agent: Agent, target: Transitions) -> Figure:
     else:
         style = {"cmap": "viridis", "vmin": action_values[0], "vmax": action_values[-1]}
 
-    figure, axes_row = _create_subplots(len(panels), 3.6, 3.6, sharex=True, sharey=True)
+    figure, axes_row = create_subplots(len(panels), 3.6, 3.6, sharex=True, sharey=True)
     for axes, (title, (points, actions)) in zip(axes_row, panels.items(), strict=True):
         axes.scatter(*(points @ components).T, c=actions[:, 0], s=3, **style)
         axes.set(title=title, xlabel="first principal component")
@@ -185,23 +163,7 @@ def latents(agent: Agent, target: Transitions) -> Figure:
 
 def curves(agent: Agent) -> Figure:
     """Plot the loss history, with a panel for each domain and one colour for each loss term."""
-    panels: dict[str, dict[str, list[float]]] = {}
-    colors: dict[str, Any] = {}
-    for key, values in agent.report.curves.items():
-        stage, _, term = key.partition("/")
-        if stage in STAGE_TITLES:
-            panels.setdefault(stage, {})[term] = values
-            colors.setdefault(term, CATEGORY_COLORS[len(colors) % len(CATEGORY_COLORS)])
-
-    figure, axes_row = _create_subplots(len(panels), 4.4, 4.2)
-    for axes, (stage, history) in zip(axes_row, panels.items(), strict=True):
-        for term, values in history.items():
-            progress = np.linspace(0, 1, len(values))
-            axes.plot(progress, values, color=colors[term], label=term.replace("_", " "))
-        axes.set(title=STAGE_TITLES[stage], xlabel="fraction of training steps")
-        axes.set(ylabel="loss", ylim=(0, None))
-        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2, frameon=False)
-    return figure
+    return plot_loss_curves(agent.report.curves)
 
 
 def _format_formula(sensor: dict[str, Any], terms: list) -> str:
@@ -219,24 +181,23 @@ def _estimate_text_width(labels: list[str]) -> float:
     return 0.08 * max(map(len, labels))
 
 
-def _create_subplots(count: int, width: float, height: float, **options: Any) -> tuple[Figure, Any]:
-    """Create a figure with one row of `count` axes, each `width` x `height` inches."""
-    figure = Figure(figsize=(count * width, height), layout="constrained")
-    return figure, figure.subplots(1, count, squeeze=False, **options)[0]
-
-
 def _sample_domains(
     agent: Agent, target: Transitions, row_count: int
-) -> tuple[_DomainSample, _DomainSample]:
+) -> tuple[DomainSample, DomainSample]:
     """Select up to `row_count` rows of the source data stored in `agent`, and of `target`."""
     agent.require_samples()
     stored = agent.samples[0].select_rows(slice(row_count))
-    source_observations = agent.source_domain.space.inverse_transform(stored.observations)
-    source_actions = agent.actions.decode(stored.actions)
     rows = np.random.default_rng(0).permutation(len(target))[:row_count]
+
+    def make_sample(name: str, domain: Domain, observations: Array, actions: Array) -> DomainSample:
+        networks = domain.networks | agent.shared
+        return DomainSample(name, networks, domain.space, observations, actions)
+
+    source_observations = agent.source_domain.space.inverse_transform(stored.observations)
+    target_actions = agent.actions.encode(target.actions[rows])
     return (
-        _DomainSample("source", agent.source, source_observations, source_actions),
-        _DomainSample("target", agent, target.observations[rows], target.actions[rows]),
+        make_sample("source", agent.source_domain, source_observations, stored.actions),
+        make_sample("target", agent.domain, target.observations[rows], target_actions),
     )
 
 
@@ -246,31 +207,17 @@ def _is_image_batch(array: Array) -> bool:
     return is_spatial in ([True, True], [True, True, False], [False, True, True])
 
 
-def _tile_images(row: _ImageRow) -> Array:
-    """Join a row's images side by side into one (height, total width, 3) RGB array in [0, 1]."""
-    images = row.images.astype(float)
+def _convert_to_rgb(images: Array) -> Array:
+    """Convert an image batch to (n, height, width, 3)."""
+    images = images.astype(float)
     if images.ndim == 3:
         images = images[..., None]
     elif images.shape[1] <= MAX_CHANNEL_COUNT:
         images = np.moveaxis(images, 1, -1)
-    if images.shape[-1] != 3:
-        images = images[..., [0, 0, 0]]  # the first channel, in grey
-
-    intensity_range = np.quantile(row.reference_images.astype(float), INTENSITY_QUANTILES)
-    scaled = np.interp(images, intensity_range, [0, 1])
-    gap_width = max(1, images.shape[2] // 14)
-    padded = np.pad(scaled, [(0, 0), (0, 0), (0, gap_width), (0, 0)], constant_values=1)
-    return np.hstack(list(padded))
+    return images if images.shape[-1] == 3 else images[..., [0, 0, 0]]  # the first channel, in grey
 
 
-def _plot_image_grid(rows: list[_ImageRow]) -> Figure:
-    """Plot the rows that hold images, each with its label on the left."""
+def _plot_image_grid(rows: list[ImageRow]) -> Figure:
+    """Plot the rows that hold images, in any channel layout."""
     rows = [row for row in rows if _is_image_batch(row.images)]
-    figure = Figure(figsize=(8, 0.55 * len(rows)))
-    for index, row in enumerate(rows):
-        bottom = 1 - (index + 0.95) / len(rows)
-        axes = figure.add_axes((0.22, bottom, 0.77, 0.9 / len(rows)))
-        axes.imshow(_tile_images(row), interpolation="nearest")
-        axes.text(-0.015, 0.5, row.label, ha="right", va="center", transform=axes.transAxes)
-        axes.set_axis_off()
-    return figure
+    return plot_image_rows([row._replace(images=_convert_to_rgb(row.images)) for row in rows])

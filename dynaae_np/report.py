@@ -3,11 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from dynaae_np.types import LossHistory
 
-MAX_CURVE_POINTS = 200  # enough for a plot, and it keeps a saved report small
 MAX_PRINTED_TERMS = 3  # keeps a table row on one terminal line
 
 
@@ -60,23 +57,6 @@ def replace_unprintable(text: str) -> str:
 def format_error(error: float | None) -> str:
     """Format the `error` of a row of `Report.sensors` or `Report.actuators`."""
     return "not determined" if error is None else f"{error:.1%}"
-
-
-def downsample_loss_history(stage: str, history: LossHistory) -> LossHistory:
-    """Average each loss term over at most `MAX_CURVE_POINTS` contiguous blocks of steps.
-
-    Args:
-        stage: The prefix of the result's keys, `source` or `target`.
-        history: The value of each term at each step.
-
-    Returns:
-        The block means of each term, under the key `stage/term`.
-    """
-    curves = {}
-    for term, losses in history.items():
-        blocks = np.array_split(losses, min(MAX_CURVE_POINTS, len(losses)))
-        curves[f"{stage}/{term}"] = [float(block.mean()) for block in blocks]
-    return curves
 
 
 def _format_table(title: str, rows: list[dict[str, Any]]) -> list[str]:

@@ -30,9 +30,10 @@ from dynaae_np.logs import (
     validate_row_shape,
 )
 from dynaae_np.perturbation import AdversarialPerturbation
+from dynaae_np.poster.engine.training import downsample_loss_history
 from dynaae_np.poster.networks import init_autoencoder, init_shared_networks
-from dynaae_np.poster.stages import fit_policy, fit_source, fit_target_from_scratch
-from dynaae_np.report import Report, downsample_loss_history
+from dynaae_np.poster.stages import fit_policy, fit_source, fit_target_with_restarts, format_verdict
+from dynaae_np.report import Report
 from dynaae_np.threads import limit_blas_threads
 from dynaae_np.types import Generator, NetworkParameters, TransitionBatch
 
@@ -123,7 +124,12 @@ def train(
 
 @limit_blas_threads
 def adapt_from_scratch(
-    agent: Agent, target: Transitions, *, seed: int = 0, config: Config | None = None
+    agent: Agent,
+    target: Transitions,
+    *,
+    seed: int = 0,
+    config: Config | None = None,
+    restarts: int = 1,
 ) -> Agent:
     """Run the poster's stage 3 and nothing else: unlike `adapt`, do not validate the result.
 
@@ -132,9 +138,11 @@ def adapt_from_scratch(
         target: The target's transitions.
         seed: Seeds every random draw.
         config: The settings of stage 3. None means the agent's.
+        restarts: The most runs of stage 3; see `fit_target_with_restarts`.
 
     Returns:
-        An agent for the target, which may act wrongly. Its `report.aligned` is None.
+        An agent for the target, which may act wrongly. Its `report.aligned` is None. With a
+        discriminator, `report.measures` has its final loss, as `discriminator_loss`.
 
     Raises:
         ValueError: The input is invalid, or the loss weights of stage 3 are all 0.
@@ -142,6 +150,8 @@ def adapt_from_scratch(
     config = agent.config.replace_adaptation_settings(config or agent.config)
     if not config.has_target_loss:
         raise ValueError("config: found no loss weight of stage 3 above 0; expected at least one")
+    if restarts < 1:
+        raise ValueError(f"restarts: found {restarts}; expected 1 or more")
     agent.require_samples()
     rng = np.random.default_rng(seed)
     (target,), outlier_message = prepare_datasets("target", [target])
@@ -150,14 +160,17 @@ def adapt_from_scratch(
 
     source_networks = agent.source_domain.networks | agent.shared
     source_observations = np.vstack([sample.observations for sample in agent.samples])
-    networks, history = fit_target_from_scratch(
-        source_networks, source_observations, batch, config, rng
+    settings = replace(config.poster_settings, max_restart_count=restarts)
+    best, all_restarts = fit_target_with_restarts(
+        source_networks, source_observations, batch, settings, rng
     )
 
     curves = {key: curve for key, curve in agent.report.curves.items() if key.startswith("source/")}
-    curves |= downsample_loss_history("target", history)
-    report = Report(f"Not validated: stage 3 from scratch.{outlier_message}", curves=curves)
-    domain = Domain(scaler, networks, target.names)
+    curves |= downsample_loss_history("target", best.history)
+    measures = {"discriminator_loss": best.discriminator_loss} if config.adversarial_weight else {}
+    verdict = format_verdict(best, len(all_restarts)) + outlier_message
+    report = Report(verdict, measures=measures, curves=curves)
+    domain = Domain(scaler, best.networks, target.names)
     return replace(agent, config=config, report=report, domain=domain)
 
 
@@ -210,15 +223,16 @@ def _fit_networks(
     perturbation = AdversarialPerturbation(shuffled.observations, rng)
     is_discrete = action_encoder.is_discrete
 
-    networks = init_autoencoder(shuffled.observations.shape[1], config, rng)
-    networks |= init_shared_networks(shuffled.actions.shape[1], config, rng)
+    poster_settings = config.poster_settings
+    networks = init_autoencoder(shuffled.observations.shape[1], poster_settings, rng)
+    networks |= init_shared_networks(shuffled.actions.shape[1], poster_settings, rng)
     if config.cloning_weight:
         networks, history = fit_source_with_cloning(
             networks, transitions, split, is_discrete, perturbation, config, settings, rng
         )
     else:
-        networks, history = fit_source(networks, transitions, config, rng)
-    policy, policy_history = fit_policy(networks, split.training, is_discrete, config, rng)
+        networks, history = fit_source(networks, transitions, poster_settings, rng)
+    policy, policy_history = fit_policy(networks, split.training, is_discrete, poster_settings, rng)
     networks = networks | policy
 
     row_count = len(split.validation.actions)

@@ -1,35 +1,19 @@
-"""The types that every part of the package shares."""
+"""The types that every part of the package shares. Those of training are the poster's."""
 
-from collections.abc import Callable
 from os import PathLike
-from typing import Any, NamedTuple
 
-from numpy.random import Generator
-from numpy.typing import NDArray
+from dynaae_np.poster.types import (  # noqa: F401
+    Array,
+    Generator,
+    LossHistory,
+    LossTerms,
+    MLPParameters,
+    NetworkParameters,
+    Objective,
+    TrainingResult,
+    TransitionBatch,
+)
 
 type FilePath = str | PathLike[str]
-type Array = NDArray[Any]
-type MLPParameters = list[tuple[Array, Array]]  # (weights, bias) of each layer
-type NetworkParameters = dict[str, MLPParameters]  # by network name, such as "encoder"
-type LossTerms = dict[str, Array]  # the named scalars whose sum is the loss
-type Objective = Callable[[NetworkParameters, int], LossTerms]  # (networks, step index) -> terms
-type LossHistory = dict[str, list[float]]  # each term's value at each step that computed it
-type TrainingResult = tuple[NetworkParameters, LossHistory]
 
 EPSILON = 1e-10  # float32's rounding error, as a fraction of a variance; it also guards divisions
-
-
-class TransitionBatch(NamedTuple):
-    """Transitions as network inputs: scaled, float32, one row for each environment step."""
-
-    observations: Array  # (n, features)
-    actions: Array  # (n, action_size), one-hot or standardised
-    next_observations: Array  # (n, features)
-
-    def select_rows(self, rows: Array | slice) -> TransitionBatch:
-        """Index all three arrays by `rows`: integer indices, a boolean mask or a slice."""
-        return TransitionBatch(*(array[rows] for array in self))
-
-    def sample_minibatch(self, row_count: int, rng: Generator) -> TransitionBatch:
-        """Draw `row_count` transitions uniformly, with replacement."""
-        return self.select_rows(rng.integers(len(self.actions), size=row_count))

@@ -4,7 +4,6 @@ import numpy as np
 
 from dynaae_np import AlignmentError, Report, Translator
 from dynaae_np.mappings import ColumnMap
-from dynaae_np.report import downsample_loss_history
 
 
 def make_row(name, terms, error=0.012, is_certain=True):
@@ -53,8 +52,3 @@ def test_names_cannot_control_the_terminal():
     assert len(str(report).splitlines()) == 4 and "\x1b" not in str(report)
     translator = Translator(ColumnMap([0], [1], [0], (1,), (1,)), report=report)
     assert str(AlignmentError(translator)) == "Not aligned: hip?[2J?Aligned"
-
-
-def test_loss_curves_are_block_means():
-    curves = downsample_loss_history("source", {"long": list(range(400)), "short": [3.0, 1.0]})
-    assert curves == {"source/long": list(np.arange(0.5, 400, 2)), "source/short": [3.0, 1.0]}

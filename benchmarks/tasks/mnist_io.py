@@ -2,7 +2,7 @@
 
 As a script, derive the package's 14 x 14 MNIST:
 
-    python benchmarks/tasks/mnist_io.py MNIST_DIRECTORY dynaae_np/experiments/mnist14.npz
+    python benchmarks/tasks/mnist_io.py MNIST_DIRECTORY dynaae_np/poster/mnist14.npz
 """
 
 import argparse
@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from dynaae_np.experiments.digits import LabeledImages
 from dynaae_np.files import open_array_file, prefix_errors, read_arrays, validate_array_size
 from dynaae_np.logs import validate_equal_lengths, validate_numeric_array
+from dynaae_np.poster.digits import LabeledImages
 from dynaae_np.types import Array
 
 IDX_NAMES = {

@@ -10,6 +10,9 @@ from dynaae_np.cli.commands import ExitCode, build_config
 from dynaae_np.config import Config
 from dynaae_np.experiments import digits, shifts
 from dynaae_np.files import open_atomically
+from dynaae_np.poster.settings import Settings
+from dynaae_np.poster.stages import NEAR_CHANCE_LOSS
+from dynaae_np.training import adapt_from_scratch
 
 
 def run_demo(options: Namespace) -> ExitCode:
@@ -34,10 +37,7 @@ def run_demo(options: Namespace) -> ExitCode:
     train_start = perf_counter()
     agent = dynaae.train(source.log, source.demonstrations, seed=seed, config=config)
     adapt_start = perf_counter()
-    try:
-        adapted_agent = dynaae.adapt(agent, target.log, seed=seed)
-    except dynaae.AlignmentError as error:
-        adapted_agent = error.agent or agent
+    adapted_agent, is_aligned = adapt_to_target(agent, target.log, seed)
     adapt_end = perf_counter()
 
     report = adapted_agent.report
@@ -46,7 +46,7 @@ def run_demo(options: Namespace) -> ExitCode:
         "shift": options.shift,
         "seed": seed,
         "score": report.score,
-        "aligned": report.aligned,
+        "aligned": is_aligned,
         "source_reward": source.reward(agent),
         "unadapted_reward": target.reward(agent),
         "adapted_reward": target.reward(adapted_agent),
@@ -64,7 +64,20 @@ def run_demo(options: Namespace) -> ExitCode:
         file.write(f"{json.dumps(metrics, indent=2)}\n".encode())
     figures.save_all(adapted_agent, target.log, f"{output_directory}/")
     print(f"Figures and metrics.json are in {output_directory}")
-    return ExitCode.SUCCESS if report.aligned else ExitCode.NOT_ALIGNED
+    return ExitCode.SUCCESS if is_aligned else ExitCode.NOT_ALIGNED
+
+
+def adapt_to_target(
+    agent: dynaae.Agent, target: dynaae.Transitions, seed: int
+) -> tuple[dynaae.Agent, bool]:
+    """Return the adapted agent, and whether it passed its method's own label-free test."""
+    if not agent.config.matching:
+        adapted = adapt_from_scratch(agent, target, seed=seed, restarts=Settings.max_restart_count)
+        return adapted, adapted.report.measures.get("discriminator_loss", 0) >= NEAR_CHANCE_LOSS
+    try:
+        return dynaae.adapt(agent, target, seed=seed), True
+    except dynaae.AlignmentError as error:
+        return error.agent or agent, False
 
 
 def describe_method(config: Config) -> str:

@@ -1,26 +1,13 @@
-"""Observation shifts: ways in which a target's images differ from the source's.
-
-A shift maps frames (frame_count, n, size, size) in [0, 1] to an array of the same shape, where
-frames[:, i] belongs to one transition. `domain_rng` is in the same state at every call, and draws
-the domain's fixed parameters. `rng` draws whatever varies between images.
-"""
-
-from collections.abc import Callable
+"""Ways in which a target's images differ from the source's. Each is a `poster.digits.Shift`."""
 
 import numpy as np
 
+from dynaae_np.poster.digits import Shift, invert
 from dynaae_np.types import Array, Generator
-
-type Shift = Callable[[Array, Generator, Generator], Array]
 
 BLOCKS_PER_SIDE = 4
 BLOCK_NOISE_STD = 0.35
 PIXEL_NOISE_STD = 0.25
-
-
-def invert(frames: Array, domain_rng: Generator, rng: Generator) -> Array:
-    """Swap black and white, as in the poster."""
-    return 1 - frames
 
 
 def permute_pixels(frames: Array, domain_rng: Generator, rng: Generator) -> Array:

@@ -1,4 +1,7 @@
-"""The published method. Read engine, networks, objectives and stages, in that order."""
+"""The published method, complete. It imports nothing else of the package.
+
+Read digits, engine, settings, networks, objectives, stages and __main__, in that order.
+"""
 
 from dynaae_np.poster.engine import (
     Adam,
@@ -8,4 +11,3 @@ from dynaae_np.poster.engine import (
     init_mlp,
     minimize_adam,
 )
-from dynaae_np.poster.stages import fit_target, fit_target_from_scratch

@@ -2,10 +2,13 @@
 
 encoder        observation x -> Gaussian q(z|x)          one for each domain
 decoder        latent z -> observation                   one for each domain
-next_decoder   predicted latent -> next observation      one for each domain, unless tied
-dynamics       latent, action -> next latent             learned on the source, then frozen
+dynamics       latent, action -> prediction code         learned on the source, then frozen
+next_decoder   prediction code -> next observation       one for each domain, unless tied
 policy         latent -> action                          learned on the source, then frozen
 discriminator  latent -> logit that it is the source's   used only in stage 3
+
+A prediction code f(z, a) has a latent's size, but is not in the encoder's space: it has its own
+decoder, and no loss relates it to the latent of the next observation.
 """
 
 import math
@@ -13,59 +16,66 @@ import math
 import autograd.numpy as anp
 import numpy as np
 
-from dynaae_np.config import Config
 from dynaae_np.poster.engine import forward, init_mlp
-from dynaae_np.types import Array, Generator, NetworkParameters
+from dynaae_np.poster.settings import Settings
+from dynaae_np.poster.types import Array, Generator, NetworkParameters
 
 ACTION_INPUT_SCALE = 3.0  # balances a few action columns against many latent columns
 INITIAL_LOG_STD = -2  # little sampling noise, so that the decoders use the latents from the start
 MAX_LOG_STD = 3.0  # one outlier must not overflow the exponential
-COLD_START_WEIGHT_SCALE = 0.5  # smaller random weights leave less of the result to the seed
+TARGET_WEIGHT_SCALE = 0.5  # smaller random weights leave less of the result to the seed
 
 
-def init_autoencoder(feature_count: int, config: Config, rng: Generator) -> NetworkParameters:
+def init_autoencoder(feature_count: int, settings: Settings, rng: Generator) -> NetworkParameters:
     """Draw one domain's encoder and decoders, for observations of `feature_count` columns."""
-    encoder_sizes = [feature_count, config.encoder_width, config.width, 2 * config.latent_size]
+    encoder_sizes = [
+        feature_count,
+        settings.encoder_width,
+        settings.width,
+        2 * settings.latent_size,
+    ]
     encoder = init_mlp(encoder_sizes, rng)
     _, output_bias = encoder[-1]
-    output_bias[config.latent_size :] = INITIAL_LOG_STD
+    output_bias[settings.latent_size :] = INITIAL_LOG_STD
 
-    decoder_sizes = [config.latent_size, config.width, config.width, feature_count]
+    decoder_sizes = [settings.latent_size, settings.width, settings.width, feature_count]
     networks = {"encoder": encoder, "decoder": init_mlp(decoder_sizes, rng)}
-    if not config.tie_decoders:
+    if not settings.tie_decoders:
         networks["next_decoder"] = init_mlp(decoder_sizes, rng)
     return networks
 
 
-def cold_start(features: int, config: Config, rng: Generator) -> NetworkParameters:
-    """Draw a target autoencoder for `features` columns, with output weights of zero.
+def init_target_autoencoder(
+    feature_count: int, settings: Settings, rng: Generator
+) -> NetworkParameters:
+    """Draw a target autoencoder for `feature_count` columns, with output weights of zero.
 
     Random output weights would select a local minimum at random. With zeros, every latent mean
     is 0, and the gradient through the frozen dynamics sets the first direction.
     """
-    networks = init_autoencoder(features, config, rng)
+    networks = init_autoencoder(feature_count, settings, rng)
     for network in networks.values():
         for weights, _ in network[:-1]:
-            weights *= COLD_START_WEIGHT_SCALE
+            weights *= TARGET_WEIGHT_SCALE
         output_weights, _ = network[-1]
         output_weights[:] = 0
     return networks
 
 
-def init_shared_networks(action_size: int, config: Config, rng: Generator) -> NetworkParameters:
+def init_shared_networks(action_size: int, settings: Settings, rng: Generator) -> NetworkParameters:
     """Draw the dynamics and the policy, for encoded actions of `action_size` columns."""
-    latent_size = config.latent_size
-    width = math.ceil(config.width / 2)
+    latent_size = settings.latent_size
+    width = math.ceil(settings.width / 2)
     return {
         "dynamics": init_mlp([latent_size + action_size, width, width, latent_size], rng),
         "policy": init_mlp([latent_size, width, width, action_size], rng),
     }
 
 
-def init_discriminator(config: Config, rng: Generator) -> NetworkParameters:
+def init_discriminator(settings: Settings, rng: Generator) -> NetworkParameters:
     """Draw the discriminator, which has one output logit."""
-    width = math.ceil(config.width / 2)
-    return {"discriminator": init_mlp([config.latent_size, width, width, 1], rng)}
+    width = math.ceil(settings.width / 2)
+    return {"discriminator": init_mlp([settings.latent_size, width, width, 1], rng)}
 
 
 def split_gaussian_parameters(encoder_outputs: Array) -> tuple[Array, Array]:
@@ -87,13 +97,13 @@ def sample_latents(mean: Array, log_std: Array, rng: Generator) -> Array:
     return mean + anp.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
 
 
-def predict_next_latents(networks: NetworkParameters, latents: Array, actions: Array) -> Array:
-    """Apply the dynamics f(z, a) to (n, latent_size) latents and (n, action_size) actions."""
+def apply_dynamics(networks: NetworkParameters, latents: Array, actions: Array) -> Array:
+    """Map (n, latent_size) latents and (n, action_size) actions to prediction codes f(z, a)."""
     inputs = anp.concatenate([latents, ACTION_INPUT_SCALE * actions], axis=1)
     return forward(networks["dynamics"], inputs)
 
 
 def predict_next_observations(networks: NetworkParameters, latents: Array, actions: Array) -> Array:
-    """Decode the result of `predict_next_latents` to (n, features) next observations."""
+    """Decode the result of `apply_dynamics` to (n, features) next observations."""
     decoder = networks.get("next_decoder", networks["decoder"])
-    return forward(decoder, predict_next_latents(networks, latents, actions))
+    return forward(decoder, apply_dynamics(networks, latents, actions))

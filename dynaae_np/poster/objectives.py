@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from dynaae_np.config import Config
 from dynaae_np.poster.engine import forward
 from dynaae_np.poster.engine.losses import (
     compute_cross_entropy,
@@ -12,11 +11,12 @@ from dynaae_np.poster.engine.losses import (
     compute_mse,
 )
 from dynaae_np.poster.networks import encode_observations, predict_next_observations, sample_latents
-from dynaae_np.types import Array, Generator, LossTerms, NetworkParameters, TransitionBatch
+from dynaae_np.poster.settings import Settings
+from dynaae_np.poster.types import Array, Generator, LossTerms, NetworkParameters, TransitionBatch
 
 
 def compute_source_loss(
-    networks: NetworkParameters, batch: TransitionBatch, config: Config, rng: Generator
+    networks: NetworkParameters, batch: TransitionBatch, settings: Settings, rng: Generator
 ) -> LossTerms:
     """Stage 1: a variational autoencoder's evidence lower bound, plus next-observation prediction.
 
@@ -25,13 +25,13 @@ def compute_source_loss(
     Args:
         networks: The source's encoder and decoders, and the dynamics f.
         batch: n source transitions (x, a, x').
-        config: Gives `prior_weight` and `absolute_loss`.
+        settings: Gives `prior_weight` and `absolute_loss`.
         rng: Draws z.
 
     Returns:
         The three weighted scalar terms.
     """
-    compute_error = compute_mae if config.absolute_loss else compute_mse
+    compute_error = compute_mae if settings.absolute_loss else compute_mse
     mean, log_std = encode_observations(networks, batch.observations)
     latents = sample_latents(mean, log_std, rng)
     decoded = forward(networks["decoder"], latents)
@@ -39,7 +39,7 @@ def compute_source_loss(
     return {
         "reconstruction": compute_error(decoded, batch.observations),
         "next_observation": compute_error(predicted, batch.next_observations),
-        "prior": config.prior_weight * compute_kl_to_standard_normal(mean, log_std),
+        "prior": settings.prior_weight * compute_kl_to_standard_normal(mean, log_std),
     }
 
 
@@ -62,7 +62,7 @@ def compute_cloning_loss(
 
 
 def compute_target_loss(
-    networks: NetworkParameters, latents: Array, batch: TransitionBatch, config: Config
+    networks: NetworkParameters, latents: Array, batch: TransitionBatch, settings: Settings
 ) -> LossTerms:
     """Stage 3: reconstruct, fool the discriminator D, and predict through the frozen dynamics f.
 
@@ -72,24 +72,24 @@ def compute_target_loss(
         networks: The target's decoders, f and D.
         latents: (n, latent_size) z, from the target's q(z|x).
         batch: The n target transitions (x, a, x') that `latents` encode.
-        config: Gives `absolute_loss` and the three weights.
+        settings: Gives `absolute_loss` and the three weights.
 
     Returns:
         The weighted scalar terms. A weight of zero omits its term, as in the poster's ablation.
     """
-    compute_error = compute_mae if config.absolute_loss else compute_mse
+    compute_error = compute_mae if settings.absolute_loss else compute_mse
     terms = {}
-    if config.reconstruction_weight:
+    if settings.reconstruction_weight:
         decoded = forward(networks["decoder"], latents)
         error = compute_error(decoded, batch.observations)
-        terms["reconstruction"] = config.reconstruction_weight * error
-    if config.adversarial_weight:
+        terms["reconstruction"] = settings.reconstruction_weight * error
+    if settings.adversarial_weight:
         logits = forward(networks["discriminator"], latents)
-        terms["adversarial"] = config.adversarial_weight * compute_logistic_loss(logits)
-    if config.dynamics_weight:
+        terms["adversarial"] = settings.adversarial_weight * compute_logistic_loss(logits)
+    if settings.dynamics_weight:
         predicted = predict_next_observations(networks, latents, batch.actions)
         error = compute_error(predicted, batch.next_observations)
-        terms["next_observation"] = config.dynamics_weight * error
+        terms["next_observation"] = settings.dynamics_weight * error
     return terms
 
 

@@ -7,20 +7,16 @@ from autograd.misc.optimizers import adam as run_autograd_adam
 from autograd.test_util import check_grads
 from scipy.special import log_expit, log_softmax
 
-from dynaae_np.poster.engine import losses
-from dynaae_np.poster.engine.layers import (
-    apply_dense_layer,
-    apply_plain_dense_layer,
-    forward,
-    init_mlp,
-)
-from dynaae_np.poster.engine.optimizers import (
+from dynaae_np.poster.engine import forward, init_mlp, losses, minimize_adam
+from dynaae_np.poster.engine.fast import (
     Adam,
-    compute_adam_step,
-    compute_learning_rate,
-    minimize_adam,
+    apply_dense_layer,
+    flatten_parameters,
+    unflatten_parameters,
 )
-from dynaae_np.poster.engine.parameters import flatten_parameters, unflatten_parameters
+from dynaae_np.poster.engine.layers import apply_plain_dense_layer
+from dynaae_np.poster.engine.optimizers import compute_adam_step, compute_learning_rate
+from dynaae_np.poster.engine.training import downsample_loss_history
 
 
 @pytest.mark.parametrize("activate", [True, False])
@@ -134,3 +130,8 @@ def test_minimize_adam_names_the_term_and_step_that_overflow():
     optimizer = Adam({"network": [(np.ones((1, 1), np.float32), np.ones(1, np.float32))]})
     with pytest.raises(FloatingPointError, match="diverging loss is not finite.*step 2.*from 0.1"):
         minimize_adam(optimizer, compute_loss_terms, "", 3, 0.1)
+
+
+def test_loss_curves_are_block_means():
+    curves = downsample_loss_history("source", {"long": list(range(400)), "short": [3.0, 1.0]})
+    assert curves == {"source/long": list(np.arange(0.5, 400, 2)), "source/short": [3.0, 1.0]}

@@ -7,24 +7,22 @@ import numpy as np
 import pytest
 from autograd import grad
 
-from dynaae_np import Config
 from dynaae_np.poster import networks as models
 from dynaae_np.poster import objectives
 from dynaae_np.poster.engine import forward
-from dynaae_np.poster.engine.parameters import flatten_parameters, unflatten_parameters
-from dynaae_np.types import TransitionBatch
+from dynaae_np.poster.engine.fast import flatten_parameters, unflatten_parameters
+from dynaae_np.poster.settings import Settings
+from dynaae_np.poster.types import TransitionBatch
 
-POSTER_CONFIG = replace(
-    Config.preset("poster"), latent_size=3, width=6, encoder_width=5, prior_weight=0.3
-)
-TIED_CONFIG = replace(POSTER_CONFIG, tie_decoders=True, absolute_loss=False)
+POSTER_SETTINGS = Settings(latent_size=3, width=6, encoder_width=5, prior_weight=0.3)
+TIED_SETTINGS = replace(POSTER_SETTINGS, tie_decoders=True, absolute_loss=False)
 
 
-def make_networks_and_batch(config, rng):
+def make_networks_and_batch(settings, rng):
     """Make every network, and a batch of 7 transitions, in float64."""
-    networks = models.init_autoencoder(4, config, rng)
-    networks |= models.init_shared_networks(2, config, rng)
-    networks |= models.init_discriminator(config, rng)
+    networks = models.init_autoencoder(4, settings, rng)
+    networks |= models.init_shared_networks(2, settings, rng)
+    networks |= models.init_discriminator(settings, rng)
     networks = unflatten_parameters(flatten_parameters(networks).astype(float), networks)
     return networks, TransitionBatch(*(rng.standard_normal((7, size)) for size in (4, 2, 4)))
 
@@ -35,18 +33,18 @@ def estimate_gradient(function, vector, step_size=1e-6):
     return np.array(differences) / (2 * step_size)
 
 
-def compute_target_terms(networks, batch, config, rng):
+def compute_target_terms(networks, batch, settings, rng):
     latents = models.sample_latents(*models.encode_observations(networks, batch.observations), rng)
-    return objectives.compute_target_loss(networks, latents, batch, config)
+    return objectives.compute_target_loss(networks, latents, batch, settings)
 
 
-def compute_cloning_terms(is_discrete, networks, batch, config, rng):
+def compute_cloning_terms(is_discrete, networks, batch, settings, rng):
     latents = models.sample_latents(*models.encode_observations(networks, batch.observations), rng)
     actions = np.eye(2)[batch.actions.argmax(axis=1)] if is_discrete else batch.actions
     return {"cloning": objectives.compute_cloning_loss(networks, latents, actions, is_discrete)}
 
 
-def compute_discriminator_terms(networks, batch, config, rng):
+def compute_discriminator_terms(networks, batch, settings, rng):
     source_latents = batch.observations[:, :3]
     target_latents = batch.next_observations[:, :3]
     loss = objectives.compute_discriminator_loss(networks, source_latents, target_latents)
@@ -62,14 +60,14 @@ OBJECTIVES = {
 }
 
 
-@pytest.mark.parametrize("config", [POSTER_CONFIG, TIED_CONFIG], ids=["poster", "tied"])
+@pytest.mark.parametrize("settings", [POSTER_SETTINGS, TIED_SETTINGS], ids=["poster", "tied"])
 @pytest.mark.parametrize("name", OBJECTIVES)
-def test_loss_gradients_match_finite_differences(rng, name, config):
-    networks, batch = make_networks_and_batch(config, rng)
+def test_loss_gradients_match_finite_differences(rng, name, settings):
+    networks, batch = make_networks_and_batch(settings, rng)
 
     def compute_loss(vector):
         views = unflatten_parameters(vector, networks)
-        return sum(OBJECTIVES[name](views, batch, config, np.random.default_rng(1)).values())
+        return sum(OBJECTIVES[name](views, batch, settings, np.random.default_rng(1)).values())
 
     vector = flatten_parameters(networks)
     expected = estimate_gradient(compute_loss, vector)
@@ -86,11 +84,11 @@ def test_loss_gradients_match_finite_differences(rng, name, config):
     ],
 )
 def test_zero_weight_removes_only_its_term(rng, weight_name, term):
-    networks, batch = make_networks_and_batch(POSTER_CONFIG, rng)
-    expected = compute_target_terms(networks, batch, POSTER_CONFIG, np.random.default_rng(1))
+    networks, batch = make_networks_and_batch(POSTER_SETTINGS, rng)
+    expected = compute_target_terms(networks, batch, POSTER_SETTINGS, np.random.default_rng(1))
     del expected[term]
-    config = replace(POSTER_CONFIG, **{weight_name: 0})
-    assert compute_target_terms(networks, batch, config, np.random.default_rng(1)) == expected
+    settings = replace(POSTER_SETTINGS, **{weight_name: 0})
+    assert compute_target_terms(networks, batch, settings, np.random.default_rng(1)) == expected
 
 
 def test_discriminator_loss_labels_the_source_positive():
@@ -107,8 +105,8 @@ def test_sampled_latents_have_the_encoders_mean_and_capped_std(rng):
     np.testing.assert_allclose(latents.std(axis=0), [2, np.exp(models.MAX_LOG_STD)], rtol=0.02)
 
 
-def test_cold_start_networks_output_zero_means(rng):
-    networks = models.cold_start(4, POSTER_CONFIG, rng)
+def test_initial_target_networks_output_zero_means(rng):
+    networks = models.init_target_autoencoder(4, POSTER_SETTINGS, rng)
     mean, log_std = models.encode_observations(networks, rng.standard_normal((7, 4)))
     np.testing.assert_array_equal(mean, 0)
     np.testing.assert_array_equal(log_std, models.INITIAL_LOG_STD)

@@ -1,19 +1,18 @@
 """The poster's three stages, without the rest of the package."""
 
-import subprocess
-import sys
+import math
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
-import dynaae_np as dynaae
 from dynaae_np.poster import forward, stages
-from dynaae_np.poster.engine.parameters import flatten_parameters
+from dynaae_np.poster.engine.fast import flatten_parameters
 from dynaae_np.poster.networks import encode_observations, init_autoencoder, init_shared_networks
-from dynaae_np.types import TransitionBatch
+from dynaae_np.poster.settings import Settings
+from dynaae_np.poster.types import TransitionBatch
 
-CONFIG = replace(
-    dynaae.Config.preset("poster"),
+SETTINGS = Settings(
     latent_size=2,
     width=32,
     encoder_width=32,
@@ -44,18 +43,18 @@ def make_position_system(rng, offset=0):
 def test_three_stage_training_transfers_policy(rng):
     source, source_actions = make_position_system(rng)
     target, expected_actions = make_position_system(rng, offset=1)
-    autoencoder = init_autoencoder(2, CONFIG, rng)
-    networks = autoencoder | init_shared_networks(2, CONFIG, rng)
-    networks, _ = stages.fit_source(networks, source, CONFIG, rng)
+    autoencoder = init_autoencoder(2, SETTINGS, rng)
+    networks = autoencoder | init_shared_networks(2, SETTINGS, rng)
+    networks, _ = stages.fit_source(networks, source, SETTINGS, rng)
     demonstrations = (source.observations, ONE_HOT[source_actions])
-    policy, _ = stages.fit_policy(networks, demonstrations, True, CONFIG, rng)
+    policy, _ = stages.fit_policy(networks, demonstrations, True, SETTINGS, rng)
 
     source_parameters = flatten_parameters(networks)
     initial = {name: networks[name] for name in autoencoder}
     gaussians = forward(networks["encoder"], source.observations)
     snapshots = {}
     adapted, history = stages.fit_target(
-        initial, networks, target, gaussians, CONFIG, rng, snapshots.setdefault
+        initial, networks, target, gaussians, SETTINGS, rng, snapshots.setdefault
     )
 
     def compute_reward(target_networks):
@@ -71,18 +70,38 @@ def test_three_stage_training_transfers_policy(rng):
     np.testing.assert_array_equal(flatten_parameters(networks), source_parameters)
 
 
-def test_poster_path_does_not_import_the_alignment():
-    # An empty parent package stands in for dynaae_np/__init__.py, which imports everything.
-    program = f"""
-import sys, types
-package = sys.modules["dynaae_np"] = types.ModuleType("dynaae_np")
-package.__path__ = {list(dynaae.__path__)!r}
-import dynaae_np.poster
-print(*{{name.split(".")[1] for name in sys.modules if name.startswith("dynaae_np.")}})
-import dynaae_np.experiments.digits, dynaae_np.training
-print("dynaae_np.alignment" in sys.modules)
-"""
-    output = subprocess.check_output([sys.executable, "-c", program], text=True)
-    poster_imports, imports_alignment = output.splitlines()
-    assert set(poster_imports.split()) == {"config", "poster", "types"}
-    assert imports_alignment == "False"
+@pytest.mark.parametrize(
+    ("final_losses", "expected_index", "expected_count", "expected_verdict"),
+    [
+        ([0.68, 0.69, 0.69], 0, 1, "Near chance"),
+        ([0.50, 0.68, 0.69], 1, 2, "Near chance"),
+        ([0.50, 0.60, 0.55, 0.69], 1, 3, "Not near chance"),
+    ],
+)
+def test_restarts_stop_near_chance_or_else_keep_the_highest_final_loss(
+    rng, monkeypatch, final_losses, expected_index, expected_count, expected_verdict
+):
+    results = (
+        ({"index": index}, {"discriminator": [stages.CHANCE_LOSS] * 90 + [loss] * 10})
+        for index, loss in enumerate(final_losses)
+    )
+    monkeypatch.setattr(stages, "fit_target_from_scratch", lambda *_: next(results))
+    settings = Settings(max_restart_count=3)
+    best, restarts = stages.fit_target_with_restarts({}, None, None, settings, rng)
+    assert best.networks == {"index": expected_index}
+    assert best.discriminator_loss == pytest.approx(final_losses[expected_index])
+    assert len(restarts) == expected_count
+    assert stages.format_verdict(best, len(restarts)).startswith(expected_verdict)
+
+
+def test_without_a_discriminator_there_is_one_restart_and_no_verdict(rng):
+    transitions, _ = make_position_system(rng)
+    settings = replace(SETTINGS, adversarial_weight=0, target_steps=2)
+    networks = init_autoencoder(2, settings, rng) | init_shared_networks(2, settings, rng)
+    best, restarts = stages.fit_target_with_restarts(
+        networks, transitions.observations, transitions, settings, rng
+    )
+    assert len(restarts) == 1
+    assert math.isnan(best.discriminator_loss)
+    assert not best.is_near_chance
+    assert stages.format_verdict(best, 1).startswith("No verdict")

@@ -6,7 +6,7 @@ A mean is written as a sum over a count, because autograd's gradient of `mean` i
 import autograd.numpy as anp
 from autograd.tracer import getval as stop_gradient
 
-from dynaae_np.types import Array
+from dynaae_np.poster.types import Array
 
 
 def compute_mse(predictions: Array, targets: Array) -> Array:
