@@ -21,12 +21,14 @@ from dynaae_np.poster.figures import (
     plot_image_rows,
     plot_loss_curves,
 )
-from dynaae_np.report import Report, format_error
+from dynaae_np.report import Report, format_error, replace_unprintable
 from dynaae_np.translator import Translator
 from dynaae_np.types import Array
 
 SCATTER_POINT_COUNT = 1000
 MAX_FORMULA_TERMS = 2  # longer formulas would not fit beside the heat map
+MAX_NAME_LENGTH = 40  # in characters; the figure grows with its longest label
+MAX_HEAT_MAP_SIZE = 128  # rows, and columns; the figure grows with both
 MAX_CHANNEL_COUNT = 4  # a longer axis of an image is its height or width
 
 
@@ -67,7 +69,8 @@ def save_all(result: Agent | Translator, target: Transitions, prefix: str) -> li
 def sensors(report: Report) -> Figure:
     """Plot each source sensor's coefficients on the target's sensors, beside its formula.
 
-    The target's sensors are sorted so that a permutation appears as a diagonal.
+    The target's sensors are sorted so that a permutation appears as a diagonal. The title says so
+    if rows or columns beyond `MAX_HEAT_MAP_SIZE` are omitted.
     """
     # A term is [target sensor, gain, standardised coefficient].
     term_rows = [sorted(row["terms"], key=lambda term: -abs(term[2])) for row in report.sensors]
@@ -81,9 +84,17 @@ def sensors(report: Report) -> Figure:
         for name, _, coefficient in terms:
             coefficients[row_index, column_indices[name]] = coefficient
 
-    row_labels = [row["name"] for row in report.sensors]
-    formulas = list(map(_format_formula, report.sensors, term_rows, strict=True))
-    column_labels = [f"{name} (unused)" if name in report.unused else name for name in target_names]
+    title = "Standardised coefficient (blue +, red −)"
+    if max(coefficients.shape) > MAX_HEAT_MAP_SIZE:
+        title += f"\nAt most {MAX_HEAT_MAP_SIZE} sensors of each domain"
+    shown = slice(MAX_HEAT_MAP_SIZE)
+    coefficients = coefficients[shown, shown]
+    row_labels = [_format_name(row["name"]) for row in report.sensors[shown]]
+    formulas = list(map(_format_formula, report.sensors[shown], term_rows[shown], strict=True))
+    column_labels = [
+        _format_name(name) + (" (unused)" if name in report.unused else "")
+        for name in target_names[shown]
+    ]
 
     # In inches: a cell of the heat map is 0.17 wide, and the titles take the constant margins.
     width = max(0.17 * len(column_labels), 3.5) + 0.7
@@ -98,7 +109,7 @@ def sensors(report: Report) -> Figure:
     axes.secondary_yaxis("right").set_yticks(range(len(formulas)), formulas, **text_style)
     axes.grid(axis="y", alpha=0.3)
     axes.set(xlabel="target sensor", ylabel="source sensor")
-    axes.set_title("Standardised coefficient (blue +, red −)")
+    axes.set_title(title)
     return figure
 
 
@@ -171,9 +182,17 @@ def _format_formula(sensor: dict[str, Any], terms: list) -> str:
     if len(terms) > MAX_FORMULA_TERMS:
         formula = f"a sum of {len(terms)} terms"
     else:
-        products = [f"{gain:+.3g} × {name}" for name, gain, _ in terms]
+        products = [f"{gain:+.3g} × {_format_name(name)}" for name, gain, _ in terms]
         formula = " ".join([*products, f"{sensor['offset']:+.3g}"])
     return f"= {formula}   (error {format_error(sensor['error'])})"
+
+
+def _format_name(name: str) -> str:
+    """Return a column's name on one line. A long one keeps its ends, where names usually differ."""
+    if len(name) > MAX_NAME_LENGTH:
+        end_length = (MAX_NAME_LENGTH - 1) // 2
+        name = f"{name[:end_length]}…{name[-end_length:]}"
+    return replace_unprintable(name)
 
 
 def _estimate_text_width(labels: list[str]) -> float:

@@ -2,7 +2,8 @@
 
 The graph has one branch from `observation` to `source_observation` and, with an action map, one
 from `source_action` to `action`. All four are float64 batches: a network runs in float32 only after
-the input's mean is subtracted, so that a large offset costs no precision.
+the input's mean is subtracted, so that a large offset costs no precision on a runtime that computes
+in float64.
 """
 
 import json

@@ -2,8 +2,10 @@
 
 import logging
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 
+from dynaae_np.cli.advice import format_advice
 from dynaae_np.cli.commands import ExitCode
 from dynaae_np.cli.parser import build_parser
 from dynaae_np.report import replace_unprintable
@@ -14,11 +16,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger = logging.getLogger("dynaae_np")  # it reports the role of each column of a table
     logger.setLevel(logging.INFO)
     logger.handlers = [logging.StreamHandler(sys.stdout)]
+    options = Namespace(command=None)
     try:
-        options = build_parser().parse_args(arguments)
+        build_parser().parse_args(arguments, options)
         return options.run(options)
     except (ValueError, OSError, FloatingPointError, MemoryError, ImportError) as error:
-        message = " ".join(str(error).split())
+        message = format_advice(" ".join(str(error).split()), options.command)
         print(f"dynaae: error: {replace_unprintable(message)}", file=sys.stderr)
         return ExitCode.INVALID_INPUT
     except KeyboardInterrupt:

@@ -11,6 +11,7 @@ import numpy as np
 
 import dynaae_np as dynaae
 from dynaae_np import output_paths
+from dynaae_np.cli.advice import advise_target_flags, format_advice
 from dynaae_np.config import Config
 from dynaae_np.domains import KnownColumns
 from dynaae_np.files import prefix_errors
@@ -58,7 +59,7 @@ def run_align(options: Namespace) -> ExitCode:
         )
     except dynaae.AlignmentError as error:
         translator = error.translator
-    return save_result(translator, targets[0], options.output)
+    return save_result(translator, targets[0], options)
 
 
 def run_validate(options: Namespace) -> ExitCode:
@@ -66,7 +67,7 @@ def run_validate(options: Namespace) -> ExitCode:
     translator = dynaae.Translator.load(options.translator)
     sources = [load_log(path, options) for path in options.source]
     report = translator.validate(sources, load_target_logs(options), seed=options.seed)
-    print(report)
+    print(format_advice(str(report), options.command))
     return ExitCode.SUCCESS if report.aligned else ExitCode.NOT_ALIGNED
 
 
@@ -104,7 +105,7 @@ def run_adapt(options: Namespace) -> ExitCode:
     except dynaae.AlignmentError as error:
         assert error.agent is not None
         adapted_agent = error.agent
-    return save_result(adapted_agent, target, options.output)
+    return save_result(adapted_agent, target, options)
 
 
 def run_evaluate(options: Namespace) -> ExitCode:
@@ -128,13 +129,15 @@ def run_evaluate(options: Namespace) -> ExitCode:
 
 
 def run_export(options: Namespace) -> ExitCode:
-    """Write a saved translator as an ONNX model. One that failed validation keeps its status."""
+    """Write a saved translator as an ONNX model: under another name if it failed validation."""
     translator = dynaae.Translator.load(options.translator)
-    output_paths.validate_onnx_output(options.output)
-    translator.export_onnx(options.output)
-    print(f"Wrote {options.output}")
-    if translator.report.aligned is False:
-        print(replace_unprintable(translator.report.verdict))
+    is_rejected = translator.report.aligned is False
+    path = get_unaligned_path(options.output) if is_rejected else options.output
+    output_paths.validate_onnx_output(path)
+    translator.export_onnx(path)
+    print(f"Wrote {path}")
+    if is_rejected:
+        print(format_advice(replace_unprintable(translator.report.verdict), options.command))
         return ExitCode.NOT_ALIGNED
     return ExitCode.SUCCESS
 
@@ -174,10 +177,11 @@ def load_target_logs(options: Namespace) -> list[Transitions]:
     """Load TARGET and each `--target-log`, whose columns may have flags of their own."""
     actions = options.target_actions or options.actions
     sensors = options.target_sensors or options.sensors
-    return [
-        Transitions.load(path, actions, sensors, discrete_actions=options.discrete_actions)
-        for path in (options.target, *options.target_log)
-    ]
+    with advise_target_flags():
+        return [
+            Transitions.load(path, actions, sensors, discrete_actions=options.discrete_actions)
+            for path in (options.target, *options.target_log)
+        ]
 
 
 def load_labeled_observations(
@@ -208,13 +212,13 @@ def save_model(model: dynaae.Agent | dynaae.Translator, path: Path) -> None:
 
 
 def save_result(
-    result: dynaae.Agent | dynaae.Translator, target: Transitions, output_path: Path
+    result: dynaae.Agent | dynaae.Translator, target: Transitions, options: Namespace
 ) -> ExitCode:
     """Print the report, and save the result and its figures: under another name if unaligned."""
     from dynaae_np import figures
 
-    print(result.report)
-    path = output_path if result.report.aligned else get_unaligned_path(output_path)
+    print(format_advice(str(result.report), options.command))
+    path = options.output if result.report.aligned else get_unaligned_path(options.output)
     save_model(result, path)
     for figure_path in figures.save_all(result, target, get_figure_prefix(path)):
         print(f"Wrote {figure_path}")

@@ -45,7 +45,7 @@ def build_parser() -> ArgumentParser:
         description=dynaae.__doc__,
         epilog="Exit status: 0 done, 2 bad input, 3 not aligned.",
     )
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def add_command(name: str, run: Callable[[Namespace], int], purpose: str) -> ArgumentParser:
         command = commands.add_parser(name, help=purpose, description=purpose)
