@@ -163,7 +163,8 @@ def adapt(
 
 
 def _get_source_domain(agent: Agent, settings: AlignmentSettings) -> EncodedDomain:
-    datasets = [order_by_episode(sample, settings.sampling) for sample in agent.samples]
+    logs = [Transitions(*sample) for sample in agent.samples]
+    datasets = [order_by_episode(log, settings.sampling) for log in logs]
     domain = agent.source_domain
     return EncodedDomain(datasets, domain.space, agent.actions, domain.names, agent.action_names)
 

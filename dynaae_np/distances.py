@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -13,16 +12,8 @@ from dynaae_np.alignment.validation.metrics import (
     compute_sensor_error,
 )
 from dynaae_np.domains import EncodedDomain
-from dynaae_np.logs import validate_numeric_array
+from dynaae_np.policies import Policy
 from dynaae_np.types import EPSILON, Array
-
-type Policy = Callable[[Any], Any]  # from one observation to its action
-
-
-def call_policy(policy: Policy, observation: Array) -> Any:
-    """Return the policy's action, without the state that Stable-Baselines3's `predict` adds."""
-    output = policy(observation)
-    return output[0] if isinstance(output, tuple) and output[-1] is None else output
 
 
 def make_distance_function(
@@ -32,13 +23,12 @@ def make_distance_function(
 
     Args:
         source: The source's features.
-        policy: If given, the distance is in its actions, and otherwise in the observations.
+        policy: From `make_flat_policy`. If given, the distance is in its actions, and otherwise
+            in the observations.
         dtype: The dtype of the observations that the policy takes.
         settings: The gain that stands in for a missing policy, and a limit on the policy's calls.
     """
     if policy is not None:
-        if not callable(policy):
-            raise ValueError(f"policy: found a {type(policy).__name__}; expected a function")
         return partial(_compute_policy_distance, source, policy, dtype, settings.max_policy_states)
     variances = np.vstack([dataset.observations for dataset in source.datasets]).var(axis=0)
     if source.scaler.is_vector:
@@ -70,8 +60,8 @@ def query_policy(
     """Return the policy's encoded actions, shape (n, k), on `observations` cast to `dtype`."""
     if dtype.kind in "iu":
         observations = np.rint(observations).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
-    actions = [call_policy(policy, observation) for observation in observations.astype(dtype)]
     try:
-        return source.action_encoder.encode(validate_numeric_array("actions", actions))
+        actions = [policy(observation) for observation in observations.astype(dtype)]
+        return source.action_encoder.encode(np.array(actions))
     except ValueError as error:
-        raise ValueError(f"policy: {error}") from None
+        raise ValueError(f"policy: {error}") from error

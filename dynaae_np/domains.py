@@ -21,7 +21,7 @@ from dynaae_np.logs import (
     get_action_names,
     get_sensor_names,
 )
-from dynaae_np.types import Array, Generator, TransitionBatch
+from dynaae_np.types import Array, Generator
 
 type KnownColumns = Mapping[str, str | tuple[str, float]]
 
@@ -66,25 +66,27 @@ class EncodedDomain:
         self, log: Transitions, settings: SamplingSettings, rows: Array | None = None
     ) -> MidpointTransitions:
         """Encode the given rows of one of this domain's logs, or all, by `order_by_episode`."""
-        batch = TransitionBatch(
+        selection = slice(None) if rows is None else rows
+        encoded_log = Transitions(
             self.scaler.transform(log.observations, rows),
-            self.action_encoder.encode(log.actions if rows is None else log.actions[rows]),
+            self.action_encoder.encode(log.actions[selection]),
             self.scaler.transform(log.next_observations, rows),
+            episode_index=log.episode_index[selection],
+            step_index=log.step_index[selection],
         )
-        return order_by_episode(batch, settings)
+        return order_by_episode(encoded_log, settings)
 
     @property
     def sensor_keys(self) -> SensorNames:
         """The name of each sensor in `known_columns`."""
-        return self.names or tuple(f"observation[{i}]" for i in range(self.scaler.mean.size))
+        return _make_keys(self.names, "observation", self.scaler.mean.size)
 
     @property
     def action_keys(self) -> SensorNames:
         """The name of each continuous action column in `known_columns`."""
         if not isinstance(self.action_encoder, ContinuousActionScaler):
             return ()
-        count = self.action_encoder.mean.size
-        return self.action_names or tuple(f"action[{i}]" for i in range(count))
+        return _make_keys(self.action_names, "action", self.action_encoder.mean.size)
 
     @property
     def is_constant(self) -> Array:
@@ -167,18 +169,38 @@ def pair_actuators(
     return ColumnPairing(layout, layout, _convert_entries(entries, layout, layout))
 
 
-def validate_known_keys(known_columns: Any, source: EncodedDomain, map_actions: bool) -> None:
-    """Raise ValueError unless `known_columns` is a mapping whose keys all have an effect."""
+def validate_known_columns(
+    known_columns: Any,
+    source_logs: list[Transitions],
+    target_logs: list[Transitions],
+    map_actions: bool,
+) -> None:
+    """Raise ValueError unless each entry relates two columns of the logs, and has an effect."""
     if not isinstance(known_columns, Mapping):
         raise ValueError(f"known_columns: found a {type(known_columns).__name__}; expected a dict")
-    for key in known_columns:
-        if key in source.sensor_keys:
-            continue
-        if key not in source.action_keys:
-            keys = [*source.sensor_keys, *source.action_keys]
+    sensor_keys, action_keys = _make_log_keys(source_logs)
+    target_sensor_keys, target_action_keys = _make_log_keys(target_logs)
+    actuators = {key: value for key, value in known_columns.items() if key not in sensor_keys}
+    for key in actuators:
+        if key not in action_keys:
+            keys = [*sensor_keys, *action_keys]
             raise ValueError(f"known_columns: found the key {key!r}; expected one of {keys}")
         if not map_actions:
             raise ValueError(f"known_columns: found the actuator {key!r}, which needs map_actions")
+    _select_entries(known_columns, sensor_keys, target_sensor_keys)
+    _select_entries(actuators, action_keys, target_action_keys)
+
+
+def _make_log_keys(logs: list[Transitions]) -> tuple[SensorNames, SensorNames]:
+    """Return the names in `known_columns` of the logs' sensors, and of their action columns."""
+    return (
+        _make_keys(get_sensor_names(logs), "observation", logs[0].observations[0].size),
+        _make_keys(get_action_names(logs), "action", logs[0].actions[0].size),
+    )
+
+
+def _make_keys(names: SensorNames | None, prefix: str, count: int) -> SensorNames:
+    return names or tuple(f"{prefix}[{index}]" for index in range(count))
 
 
 def _select_entries(

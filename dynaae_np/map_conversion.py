@@ -50,18 +50,8 @@ def make_action_map(action_map: AffineMap, source: EncodedDomain) -> ColumnMap:
 def convert_to_initial_map(
     translator: Translator, problem: AlignmentProblem, target: EncodedDomain, source: EncodedDomain
 ) -> InitialMap:
-    """Express a translator as a map between the features of `target` and of `source`.
-
-    Raises:
-        ValueError: If its shapes are not those of the domains.
-    """
+    """Express a translator as a map between the features of `target` and of `source`."""
     observation_map = translator.observation_map
-    shapes = (observation_map.input_shape, observation_map.output_shape)
-    if shapes != (target.scaler.shape, source.scaler.shape):
-        raise ValueError(
-            f"initial: maps shape {shapes[0]} to {shapes[1]}; expected {target.scaler.shape} to "
-            f"{source.scaler.shape}"
-        )
     action_map = problem.identity_action_map
     encoder = source.action_encoder
     if translator.action_map and isinstance(encoder, ContinuousActionScaler):

@@ -179,7 +179,7 @@ def _find_sensor_fault(
         observations = domain.decode_observations(sample.observations)
         next_observations = domain.decode_observations(sample.batch.next_observations)
         return Readings(
-            TransitionBatch(observations, sample.actions, next_observations), sample.is_initial
+            TransitionBatch(observations, sample.actions, next_observations), sample.episode_index
         )
 
     sources = [decode(source, dataset) for dataset in source.datasets]

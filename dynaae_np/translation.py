@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dynaae_np.alignment.episodes import link_episodes
+from dynaae_np.align_options import reorder_target_columns, validate_align_options
 from dynaae_np.alignment.frames.selection import select_frame_map, validate_given_frame_map
 from dynaae_np.alignment.model_selection import select_alignment_map
 from dynaae_np.alignment.problem import AlignmentProblem, MapType
@@ -17,13 +17,12 @@ from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.validation.given_map import validate_identity_map
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.config import Config
-from dynaae_np.distances import Policy, make_distance_function
+from dynaae_np.distances import make_distance_function
 from dynaae_np.domains import (
     EncodedDomain,
     KnownColumns,
     pair_actuators,
     pair_sensors,
-    validate_known_keys,
 )
 from dynaae_np.frame_translation import convert_frame_result, is_frame_problem, make_frame_problem
 from dynaae_np.logs import (
@@ -38,6 +37,7 @@ from dynaae_np.map_conversion import (
     make_action_map,
     make_observation_map,
 )
+from dynaae_np.policies import Policy, make_flat_policy
 from dynaae_np.report import Report, replace_unprintable
 from dynaae_np.summary import build_report, count_unmatched_sensors
 from dynaae_np.threads import limit_blas_threads
@@ -158,26 +158,28 @@ def run_alignment(
     settings: AlignmentSettings | None = None,
 ) -> Alignment:
     """Do the work of `align`, with its arguments, up to the report."""
+    source_logs, source_message = prepare_datasets("source", source)
+    target_logs, target_message = prepare_datasets("target", target)
+    validate_align_options(
+        source_logs,
+        target_logs,
+        seed=seed,
+        policy=policy,
+        map_type=map_type,
+        map_actions=map_actions,
+        known_columns=known_columns,
+        initial=initial,
+        config=config,
+        settings=settings,
+    )
     config = config or Config()
     settings = settings or AlignmentSettings()
-    known_columns = {} if known_columns is None else known_columns
-    _validate_options(map_type, map_actions, initial, config)
+    known_columns = known_columns or {}
+    policy = None if policy is None else make_flat_policy(policy, source_logs)
     rng = np.random.default_rng(seed)
 
-    source_logs, source_message = prepare_datasets("source", source)
     source_domain = _encode_source(source_logs, config, settings, rng)
-    if map_actions and source_domain.action_encoder.is_discrete:
-        raise ValueError("map_actions: found discrete actions; expected continuous ones")
-    validate_known_keys(known_columns, source_domain, map_actions)
-
-    target_logs, target_message = prepare_datasets("target", target)
-    action_names = source_domain.action_names
-    if map_actions:  # the target's actuators then keep their own names and order
-        action_names = initial.action_names if initial else None
-    target_logs = [
-        log.reorder_sensors(initial.names if initial else None).reorder_actions(action_names)
-        for log in target_logs
-    ]
+    target_logs = reorder_target_columns(source_logs, target_logs, map_actions, initial)
     target_domain = EncodedDomain.from_logs(
         target_logs, source_domain.action_encoder, config.features, settings.sampling, rng
     )
@@ -239,6 +241,7 @@ def validate_translator(
     ]
     output_shape = translator.observation_map.output_shape
     validate_row_shape("source", source_logs[0].observations, output_shape)
+    policy = None if policy is None else make_flat_policy(policy, source_logs)
     source_domain = _encode_source(source_logs, config, settings, rng)
 
     target_logs, target_message = prepare_datasets("target", target)
@@ -268,21 +271,6 @@ def validate_translator(
     alignment = Alignment(translator, result, source_domain, target_domain, settings, message)
     report = alignment.attach_report(original_score=translator.report.score).report
     return _add_original_errors(report, translator.report)
-
-
-def _validate_options(map_type: Any, map_actions: bool, initial: Any, config: Config) -> None:
-    """Raise ValueError for an invalid option of `align`, or one that it would ignore."""
-    map_types = ["auto", *map(str, MapType)]
-    if map_type not in map_types:
-        raise ValueError(f"map_type: found {map_type!r}; expected one of {map_types}")
-    if initial is not None and not isinstance(initial, Translator):
-        raise ValueError(f"initial: found a {type(initial).__name__}; expected a Translator")
-    if initial and initial.action_map and not map_actions:
-        raise ValueError("initial: found a translator with an action map; pass map_actions too")
-    defaults = asdict(config.replace_adaptation_settings(Config()))
-    changes = [f"{key}={value}" for key, value in asdict(config).items() if value != defaults[key]]
-    if changes:
-        raise ValueError(f"config: {', '.join(changes)} set stage 3, which only `adapt` runs")
 
 
 def _encode_source(
@@ -317,12 +305,12 @@ def translate_log(
 ) -> MidpointTransitions:
     """Return a target's log as the source's features."""
     actions = translator.action_map(log.actions) if translator.action_map else log.actions
-    observations = translator(log.observations)
-    next_observations = translator(log.next_observations)
-    # Episodes are linked by equal rows, and a matrix product rounds a row by its position.
-    for rows in link_episodes(log.observations, log.next_observations):
-        next_observations[rows[:-1]] = observations[rows[1:]]
-    return source.encode_log(Transitions(observations, actions, next_observations), settings)
+    translated_log = log.replace(
+        observations=translator(log.observations),
+        actions=actions,
+        next_observations=translator(log.next_observations),
+    )
+    return source.encode_log(translated_log, settings)
 
 
 def _add_original_errors(report: Report, original: Report) -> Report:

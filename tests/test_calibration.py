@@ -15,7 +15,6 @@ from dynaae_np.alignment.settings import CalibrationSettings
 from dynaae_np.alignment.validation.behavior import (
     compute_initial_state_offset,
     compute_termination_ratio,
-    count_terminations,
 )
 from dynaae_np.gym import calibration
 from dynaae_np.gym.exploration import NoisyPolicy
@@ -96,9 +95,8 @@ def test_noise_of_the_policys_log_is_recovered(env, policy, rng):
     assert noisy_policy.noise == pytest.approx(0.2, abs=0.04)
 
 
-def test_terminations_exclude_time_limits_and_the_last_episode():
-    is_initial = np.concatenate([np.arange(length) == 0 for length in (10, 4, 10, 7, 3)])
-    assert count_terminations(is_initial) == 2
+def test_termination_ratio_needs_flags_in_both_logs():
+    assert compute_termination_ratio(None, np.ones(50, bool), CalibrationSettings()) is None
 
 
 @pytest.mark.parametrize(
@@ -106,7 +104,9 @@ def test_terminations_exclude_time_limits_and_the_last_episode():
     [((40, 8), False), ((0, 1), False), ((40, 30), True), ((160, 0), True)],
 )
 def test_termination_ratio_allows_for_chance_in_both_directions(counts, is_different):
-    ratio = compute_termination_ratio(counts, (20_000, 3000), CalibrationSettings())
+    source_flags = np.arange(20_000) < counts[0]
+    target_flags = np.arange(3000) < counts[1]
+    ratio = compute_termination_ratio(source_flags, target_flags, CalibrationSettings())
     assert (ratio > 1.5) == is_different
 
 

@@ -1,67 +1,38 @@
-"""Recover episodes from transitions, whose rows may be shuffled or interleave environments."""
+"""A log's episodes as the alignment uses them: in time order, and grouped for resampling."""
 
-from collections import defaultdict, deque
 from dataclasses import replace
 
 import numpy as np
 
 from dynaae_np.alignment.settings import MomentConditionSettings, SamplingSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
+from dynaae_np.logs import Transitions
+from dynaae_np.logs.episodes import count_steps
 from dynaae_np.types import Array, TransitionBatch
 
 
-def order_by_episode(batch: TransitionBatch, settings: SamplingSettings) -> MidpointTransitions:
+def order_by_episode(log: Transitions, settings: SamplingSettings) -> MidpointTransitions:
     """Put transitions in time order, and group them for resampling.
 
     A group is one episode, several short ones, or a part of one that is too long to resample.
 
     Args:
-        batch: Transitions in any order.
+        log: Features and encoded actions, with rows in any order.
         settings: The least and the greatest number of groups.
 
     Returns:
         The same transitions, with each episode's rows in sequence.
     """
-    episodes = link_episodes(batch.observations, batch.next_observations)
-    rows = np.concatenate(episodes)
-    step_indices = np.concatenate([np.arange(len(episode)) for episode in episodes])
-
-    max_part_length = max(len(rows) // settings.min_group_count, 1)
-    part_starts = np.arange(len(rows)) - step_indices % max_part_length
+    log = log.take(log.get_time_order())
+    max_part_length = max(len(log) // settings.min_group_count, 1)
+    part_starts = np.arange(len(log)) - count_steps(log.episode_index) % max_part_length
+    batch = TransitionBatch(log.observations, log.actions, log.next_observations)
     return replace(
-        MidpointTransitions.from_batch(batch.select_rows(rows)),
-        group_indices=part_starts * settings.max_group_count // len(rows),
-        is_initial=step_indices == 0,
+        MidpointTransitions.from_batch(batch),
+        group_indices=part_starts * settings.max_group_count // len(log),
+        episode_index=np.unique(log.episode_index, return_inverse=True)[1],
+        is_initial=log.is_initial,
     )
-
-
-def link_episodes(observations: Array, next_observations: Array) -> list[list[int]]:
-    """Chain each row to the earliest unused row that starts at its next observation.
-
-    Args:
-        observations: Shape (n, p).
-        next_observations: Shape (n, p).
-
-    Returns:
-        The row indices of each episode. Every row is in exactly one.
-    """
-    next_keys = [row.tobytes() for row in next_observations]
-    rows_by_key: dict[bytes, deque[int]] = defaultdict(deque)
-    for row, observation in enumerate(observations):
-        rows_by_key[observation.tobytes()].append(row)
-
-    # Episodes start where no row leads. Rows on a cycle of states remain until after those.
-    reached_keys = set(next_keys)
-    episodes = []
-    for start_key in sorted(rows_by_key, key=lambda key: key in reached_keys):
-        while rows_by_key[start_key]:
-            episode = []
-            key = start_key
-            while rows_by_key.get(key):
-                episode.append(rows_by_key[key].popleft())
-                key = next_keys[episode[-1]]
-            episodes.append(episode)
-    return episodes
 
 
 def select_initial_rows(
@@ -73,8 +44,7 @@ def select_initial_rows(
     return initial if settings.min_episode_count <= len(initial) <= max_count else None
 
 
-def find_rows_with_context(is_initial: Array, previous_count: int, next_count: int) -> Array:
+def find_rows_with_context(episode_index: Array, previous_count: int, next_count: int) -> Array:
     """Return the indices of time-ordered rows that have this many neighbors in their episode."""
-    episode_indices = np.cumsum(is_initial)
-    rows = np.arange(previous_count, len(is_initial) - next_count)
-    return rows[episode_indices[rows - previous_count] == episode_indices[rows + next_count]]
+    rows = np.arange(previous_count, len(episode_index) - next_count)
+    return rows[episode_index[rows - previous_count] == episode_index[rows + next_count]]

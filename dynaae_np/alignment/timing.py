@@ -49,7 +49,7 @@ def estimate_action_delay(
 
 def shift_actions(transitions: MidpointTransitions, delay: int) -> MidpointTransitions:
     """Give each of time-ordered rows the action from `delay` rows earlier, if it has one."""
-    rows = find_rows_with_context(transitions.is_initial, max(delay, 0), max(-delay, 0))
+    rows = find_rows_with_context(transitions.episode_index, max(delay, 0), max(-delay, 0))
     return replace(transitions.select_rows(rows), actions=transitions.actions[rows - delay])
 
 
@@ -88,7 +88,7 @@ def _estimate_mode_rates(transitions: MidpointTransitions, settings: AlignmentSe
     observations, actions, next_observations = signal.batch
     inputs = np.hstack([observations, actions])
 
-    rows = find_rows_with_context(signal.is_initial, 1, 0)
+    rows = find_rows_with_context(signal.episode_index, 1, 0)
     rows = rows[is_inlier[rows] & is_inlier[rows - 1]]
     instruments = np.hstack([inputs[rows - 1], actions[rows]])
     if len(rows) < options.min_rows_per_variable * instruments.shape[1]:
@@ -115,7 +115,7 @@ def _compute_information_gains(
         The Gaussian conditional mutual information in nats, one for each of `delays`. It is 0 if
         too few rows have enough neighbors.
     """
-    rows = find_rows_with_context(transitions.is_initial, settings.max_delay, settings.max_delay)
+    rows = find_rows_with_context(transitions.episode_index, settings.max_delay, settings.max_delay)
     actions = [transitions.actions[rows - delay] for delay in delays]
     variables = np.hstack([*actions, transitions.observations[rows], transitions.deltas[rows]])
     if len(rows) < settings.min_rows_per_variable * variables.shape[1]:

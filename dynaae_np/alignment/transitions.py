@@ -24,13 +24,15 @@ class MidpointTransitions:
         deltas: x' - x, shape (n, p).
         actions: One-hot or standardized, shape (n, k).
         group_indices: The episode, or part of one, that is resampled with each row, shape (n,).
-        is_initial: Whether each row starts an episode, shape (n,).
+        episode_index: Equal in consecutive steps, and at least 0, shape (n,).
+        is_initial: Whether each row follows a reset, shape (n,).
     """
 
     midpoints: Array
     deltas: Array
     actions: Array
     group_indices: Array
+    episode_index: Array
     is_initial: Array
 
     @classmethod
@@ -39,18 +41,18 @@ class MidpointTransitions:
         observations, actions, next_observations = batch
         midpoints = (observations + next_observations) / 2
         deltas = next_observations - observations
-        return cls(midpoints, deltas, actions, np.arange(len(actions)), np.ones(len(actions), bool))
+        rows = np.arange(len(actions))
+        return cls(midpoints, deltas, actions, rows, rows, np.ones(len(actions), bool))
 
     @classmethod
     def concatenate(cls, datasets: list[MidpointTransitions]) -> MidpointTransitions:
         """Join the rows of several datasets, in order."""
-        group_count = 1 + max(dataset.group_indices.max(initial=0) for dataset in datasets)
-        groups = [each.group_indices + index * group_count for index, each in enumerate(datasets)]
         return cls(
             np.concatenate([dataset.midpoints for dataset in datasets]),
             np.concatenate([dataset.deltas for dataset in datasets]),
             np.concatenate([dataset.actions for dataset in datasets]),
-            np.concatenate(groups),
+            _concatenate_labels([dataset.group_indices for dataset in datasets]),
+            _concatenate_labels([dataset.episode_index for dataset in datasets]),
             np.concatenate([dataset.is_initial for dataset in datasets]),
         )
 
@@ -85,6 +87,7 @@ class MidpointTransitions:
             self.deltas[rows],
             self.actions[rows],
             self.group_indices[rows],
+            self.episode_index[rows],
             self.is_initial[rows],
         )
 
@@ -121,3 +124,9 @@ class MidpointTransitions:
         """Make the map with `weights`, shape (p, q), that takes the mean to `output_mean`."""
         mean = self.midpoints.mean(axis=0, dtype=np.float64)
         return AffineMap.from_arrays(weights, output_mean - mean @ weights)
+
+
+def _concatenate_labels(arrays: list[Array]) -> Array:
+    """Join arrays of non-negative integers, with offsets so that no two arrays share a label."""
+    label_count = 1 + max(labels.max(initial=0) for labels in arrays)
+    return np.concatenate([labels + index * label_count for index, labels in enumerate(arrays)])

@@ -3,8 +3,9 @@
 import gymnasium
 
 from dynaae_np.gym.calibration import calibrate_translator
-from dynaae_np.gym.rollouts import Policy, collect, mean_return
+from dynaae_np.gym.rollouts import collect, mean_return
 from dynaae_np.gym.wrappers import Translated
+from dynaae_np.policies import Policy
 
 __all__ = ["Policy", "Translated", "calibrate_translator", "collect", "mean_return"]
 

@@ -5,9 +5,7 @@ of those gives a better translator.
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import gymnasium
@@ -15,6 +13,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 from tqdm import trange
 
+from dynaae_np.align_options import validate_align_options, validate_integer, validate_optional_type
 from dynaae_np.alignment.problem import MapType
 from dynaae_np.alignment.sampling import compute_extreme_action_fraction
 from dynaae_np.alignment.settings import AlignmentSettings, CalibrationSettings
@@ -22,19 +21,12 @@ from dynaae_np.alignment.validation.behavior import (
     compute_behavior_divergence,
     compute_initial_state_offset,
     compute_termination_ratio,
-    count_terminations,
 )
 from dynaae_np.alignment.validation.diagnoses import MISMATCH_CODES
-from dynaae_np.gym.exploration import NoisyPolicy, make_reduced_random_policy
-from dynaae_np.gym.rollouts import (
-    Policy,
-    Step,
-    collect,
-    convert_to_transitions,
-    generate_steps,
-    open_environment,
-    validate_integer,
-)
+from dynaae_np.files import validate_array_size
+from dynaae_np.gym.exploration import ComposedPolicy, NoisyPolicy, make_reduced_random_policy
+from dynaae_np.gym.recorder import Recorder, open_recorder
+from dynaae_np.gym.rollouts import collect, open_single_environment
 from dynaae_np.gym.wrappers import Translated
 from dynaae_np.logs import (
     Transitions,
@@ -42,6 +34,7 @@ from dynaae_np.logs import (
     prepare_datasets,
     select_columns_by_name,
 )
+from dynaae_np.policies import Policy, make_flat_policy, validate_callable
 from dynaae_np.report import Report
 from dynaae_np.translation import Alignment, require_aligned, run_alignment, translate_log
 from dynaae_np.translator import Translator
@@ -76,17 +69,25 @@ def calibrate_translator(
     Raises:
         AlignmentError: If the last translator fails validation.
         ValueError: If an argument is invalid.
+        BaseException: Any exception, an interrupt too, has the target's logs so far as `logs`.
     """
-    settings = align_options.get("settings") or AlignmentSettings()
-    options = settings.calibration
-    validate_integer("max_steps", max_steps, minimum=options.min_steps)
-    validate_integer("seed", seed, minimum=0)
-    rng = np.random.default_rng(seed)
-    exploration_steps = int(options.exploration_fraction * max_steps)
-    round_steps = (max_steps - exploration_steps) // options.max_rounds
+    with open_recorder(target_env) as recorder:
+        validate_optional_type("settings", align_options.get("settings"), AlignmentSettings)
+        settings = align_options.get("settings") or AlignmentSettings()
+        options = settings.calibration
+        validate_integer("max_steps", max_steps, minimum=options.min_steps)
+        validate_array_size("max_steps", max_steps, 0)
+        validate_integer("seed", seed, minimum=0)
+        if exploration_policy is not None:
+            validate_callable("exploration_policy", exploration_policy)
+        rng = np.random.default_rng(seed)
+        exploration_steps = int(options.exploration_fraction * max_steps)
+        round_steps = (max_steps - exploration_steps) // options.max_rounds
 
-    with _open_single_environment("target_env", target_env) as env:
         source_logs = _get_source_logs(source, policy, options, rng)
+        policy = make_flat_policy(policy, source_logs)
+        align_options |= {"seed": seed, "policy": policy}
+        validate_align_options(source_logs, [recorder.make_template_log()], **align_options)
         noisy_policy, policy_log = NoisyPolicy.imitate_log(
             policy, source_logs, options.policy_rows, rng
         )
@@ -95,12 +96,9 @@ def calibrate_translator(
                 f"source: no log follows `policy` (noise={noisy_policy.noise:.2f}, threshold "
                 f"{options.max_logged_noise}); add one, or pass the source's environment"
             )
-        align_options |= {"seed": seed, "policy": policy}
         align_logs = partial(run_alignment, source_logs, **align_options)
-        exploration = generate_steps(env, exploration_policy, _draw_seed(rng))
-        steps = list(islice(exploration, exploration_steps))
-        first_log = convert_to_transitions(env, steps)
-        loop = _ClosedLoop(env, align_logs, first_log, policy_log, round_steps, rng)
+        first_log = recorder.record(exploration_policy, exploration_steps, _draw_seed(rng))
+        loop = _ClosedLoop(recorder, align_logs, first_log, policy_log, round_steps, rng)
 
         # A wrong map would make the policy's logs useless, so one round may explore again.
         if options.max_rounds > 1:
@@ -108,12 +106,12 @@ def calibrate_translator(
             may_be_too_strong = align_options.get("map_actions") and exploration_policy is None
             if may_be_too_strong and has_misfit:  # sensor gains can hide stronger motors
                 reduced = make_reduced_random_policy(first_log, options.reduced_amplitude, rng)
-                loop.try_other_first_log(collect(env, round_steps, reduced, _draw_seed(rng)))
+                loop.try_other_first_log(recorder.record(reduced, round_steps, _draw_seed(rng)))
             elif may_be_too_strong and _has_extreme_actions(loop.alignment):
                 loop.run_exploration_round(noisy_policy.sample_random_action)
             elif has_misfit:  # a few long episodes can mislead the search
-                steps += islice(exploration, round_steps)
-                loop.try_other_first_log(convert_to_transitions(env, steps))
+                recorder.record(exploration_policy, round_steps, _draw_seed(rng))
+                loop.try_other_first_log(Transitions.concatenate(recorder.logs))
         return require_aligned(loop.run_policy_rounds(noisy_policy))
 
 
@@ -121,7 +119,7 @@ class _ClosedLoop:
     """The target's logs so far, and the latest alignment and translator.
 
     Args:
-        env: The target's environment.
+        recorder: Runs policies in the target.
         align_logs: `run_alignment`, with all arguments but the target's logs and `initial`.
         first_log: The target's exploration log, which is aligned at once.
         policy_log: The source's log of the policy.
@@ -131,14 +129,14 @@ class _ClosedLoop:
 
     def __init__(
         self,
-        env: gymnasium.Env,
+        recorder: Recorder,
         align_logs: Callable[..., Alignment],
         first_log: Transitions,
         policy_log: Transitions,
         round_steps: int,
         rng: Generator,
     ) -> None:
-        self.env = env
+        self.recorder = recorder
         self.align_logs = align_logs
         self.policy_log = policy_log
         self.round_steps = round_steps
@@ -173,54 +171,55 @@ class _ClosedLoop:
         """
         has_passed = False
         for index in trange(self.rounds_left, desc="calibration rounds", disable=None, leave=False):
-            steps = self._log_translated_policy(policy)
+            log = self._log_translated_policy(policy)
             if self.alignment.result.map_type is MapType.NONLINEAR:
-                tested = self._report_behavior(steps)
+                tested = self._report_behavior(log)
                 if (has_passed and tested.report.aligned) or index == self.rounds_left - 1:
                     return tested
                 has_passed = bool(tested.report.aligned)
 
             previous = self.translator
             self.alignment = self.align_logs(self.logs, initial=previous)
-            self.translator = self._report_behavior(steps)
-            change = _measure_change(previous, self.translator, self.logs[-1])
+            self.translator = self._report_behavior(log)
+            change = _measure_change(previous, self.translator, log)
             is_settled = change < self.settings.calibration.settled_change
             if is_settled and _is_conclusive(self.translator.report):
                 break
         return self.translator
 
-    def _log_translated_policy(self, policy: Policy) -> list[Step]:
-        """Add a log of the source's `policy` behind the translator, and return its steps."""
+    def _log_translated_policy(self, policy: Policy) -> Transitions:
+        """Add a log of the source's `policy` behind the translator. Return it without outliers."""
         dtype = np.result_type(self.policy_log.observations, np.float32)
-        wrapper = Translated(self.env, self.translator, dtype)
+        wrapper = Translated(self.recorder.env, self.translator, dtype)
+        controller = ComposedPolicy(policy, wrapper.translate_observation, wrapper.translate_action)
+        self.logs.append(self.recorder.record(controller, self.round_steps, _draw_seed(self.rng)))
+        return _drop_outliers(self.logs[-1])
 
-        def select_action(observation: Any) -> Any:
-            return wrapper.translate_action(policy(wrapper.translate_observation(observation)))
-
-        all_steps = generate_steps(self.env, select_action, _draw_seed(self.rng))
-        steps = list(islice(all_steps, self.round_steps))
-        self.logs.append(convert_to_transitions(self.env, steps))
-        return steps
-
-    def _report_behavior(self, steps: list[Step]) -> Translator:
-        """Attach a report that compares the last log, of `steps`, with the policy's source log."""
+    def _report_behavior(self, log: Transitions) -> Translator:
+        """Attach a report that compares the target's `log` with the policy's source log."""
         alignment = self.alignment
         settings = self.settings
         source = alignment.source
         expected = source.encode_log(self.policy_log, settings.sampling)
-        actual = translate_log(alignment.translator, self.logs[-1], source, settings.sampling)
+        actual = translate_log(alignment.translator, log, source, settings.sampling)
         offset = None
         if alignment.result.map_type is MapType.LINEAR and source.scaler.is_vector:
-            first = translate_log(alignment.translator, self.logs[0], source, settings.sampling)
+            first_log = _drop_outliers(self.logs[0])
+            first = translate_log(alignment.translator, first_log, source, settings.sampling)
             offset = compute_initial_state_offset(source.datasets, first, settings)
-        counts = (count_terminations(expected.is_initial), sum(step.terminated for step in steps))
         return alignment.attach_report(
             initial_state_offset=offset,
             behavior_divergence=compute_behavior_divergence(expected, actual, settings),
             termination_ratio=compute_termination_ratio(
-                counts, (len(expected), len(steps)), settings.calibration
+                self.policy_log.terminated, log.terminated, settings.calibration
             ),
         )
+
+
+def _drop_outliers(log: Transitions) -> Transitions:
+    """Return the rows of a target's log that the alignment uses."""
+    (screened_log,), _ = prepare_datasets("target", log)
+    return screened_log
 
 
 def _get_misfit(alignment: Alignment) -> float:
@@ -239,12 +238,6 @@ def _is_conclusive(report: Report) -> bool:
     return report.aligned or all(each["code"] in MISMATCH_CODES for each in report.diagnoses)
 
 
-def _open_single_environment(name: str, env: Any) -> AbstractContextManager[Any]:
-    if isinstance(env, VectorEnv):
-        raise ValueError(f"{name}: found a {type(env).__name__}; expected a single environment")
-    return open_environment(env)
-
-
 def _draw_seed(rng: Generator) -> int:
     return int(rng.integers(SEED_LIMIT))
 
@@ -255,15 +248,15 @@ def _get_source_logs(
     """Return the given logs, or collect a random log and one of the policy with noise."""
     if not isinstance(source, gymnasium.Env | VectorEnv | str):
         return prepare_datasets("source", source)[0]
-    with _open_single_environment("source", source) as env:
+    with open_single_environment("source", source) as env:
         random_log = collect(env, settings.source_steps, None, _draw_seed(rng))
         encoder = fit_shared_action_encoder([random_log])
-        noisy_policy = NoisyPolicy(policy, encoder, settings.action_noise, rng)
-
-        def select_action(observation: Any) -> Any:
-            return noisy_policy(select_columns_by_name(observation, random_log.names))
-
-        return [random_log, collect(env, settings.source_steps, select_action, _draw_seed(rng))]
+        flat_policy = make_flat_policy(policy, [random_log])
+        noisy_policy = NoisyPolicy(flat_policy, encoder, settings.action_noise, rng)
+        flatten = partial(select_columns_by_name, names=random_log.names)
+        source_policy = ComposedPolicy(noisy_policy, flatten)
+        policy_log = collect(env, settings.source_steps, source_policy, _draw_seed(rng))
+        return [random_log, policy_log]
 
 
 def _measure_change(previous: Translator, translator: Translator, log: Transitions) -> float:

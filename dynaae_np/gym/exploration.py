@@ -1,13 +1,14 @@
 """The policies that explore a target: the source's with noise, and random actions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from dynaae_np.distances import Policy, call_policy
 from dynaae_np.logs import DiscreteActionEncoder, Transitions, fit_shared_action_encoder
 from dynaae_np.logs.actions import ActionEncoder
+from dynaae_np.policies import Policy, reset_policy
 from dynaae_np.types import EPSILON, Array, Generator
 
 
@@ -16,7 +17,7 @@ class NoisyPolicy:
     """A policy whose actions are perturbed, and kept within those of the source's logs.
 
     Attributes:
-        policy: From one source observation to an action.
+        policy: From one row of a source's log to an action, as `make_flat_policy` returns.
         encoder: The source's discrete actions, or the range of its continuous ones.
         noise: The probability of a random discrete action, or the standard deviation of Gaussian
             noise as a fraction of half the range.
@@ -30,7 +31,7 @@ class NoisyPolicy:
 
     def __call__(self, observation: Array) -> Any:
         """Return one action in the source's units."""
-        action = call_policy(self.policy, observation)
+        action = self.policy(observation)
         if isinstance(self.encoder, DiscreteActionEncoder):
             is_random = self.rng.random() < self.noise
             return self.rng.choice(self.encoder.values) if is_random else action
@@ -38,6 +39,10 @@ class NoisyPolicy:
         high = self.encoder.high
         perturbation = self.rng.normal(0, self.noise * (high - low) / 2)
         return np.clip(np.reshape(action, low.shape) + perturbation, low, high)
+
+    def reset(self) -> None:
+        """Start an episode."""
+        reset_policy(self.policy)
 
     def sample_random_action(self, _observation: Array) -> Array:
         """Return a uniformly random continuous action, in the source's range and units."""
@@ -81,6 +86,23 @@ class NoisyPolicy:
         excess = (logged_actions - actions) ** 2 - (repeated_actions - actions) ** 2
         variance = np.average(excess / (((high - low) / 2) ** 2 + EPSILON), weights=weights)
         return float(max(variance, 0)) ** 0.5
+
+
+@dataclass(frozen=True)
+class ComposedPolicy:
+    """A policy between a conversion of its observation and, optionally, one of its action."""
+
+    policy: Policy
+    convert_observation: Callable[[Any], Any]
+    convert_action: Callable[[Any], Any] = np.asarray
+
+    def __call__(self, observation: Any) -> Any:
+        """Return the converted action for the converted observation."""
+        return self.convert_action(self.policy(self.convert_observation(observation)))
+
+    def reset(self) -> None:
+        """Start an episode."""
+        reset_policy(self.policy)
 
 
 def make_reduced_random_policy(log: Transitions, amplitude: float, rng: Generator) -> Policy:

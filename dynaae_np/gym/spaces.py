@@ -10,9 +10,16 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
+from gymnasium import ActionWrapper, Space, Wrapper
 from gymnasium.spaces import Box, Dict, Tuple
-from gymnasium.vector.utils import concatenate, create_empty_array
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorActionWrapper, VectorWrapper
+from gymnasium.vector.utils import (
+    batch_differing_spaces,
+    batch_space,
+    concatenate,
+    create_empty_array,
+)
+from gymnasium.wrappers import ClipAction
 
 from dynaae_np.logs import convert_tuple_to_mapping
 from dynaae_np.logs.names import flatten_named_columns
@@ -45,6 +52,37 @@ def get_column_names(space: Space) -> tuple[str, ...]:
     rows = convert_tuple_to_mapping(create_empty_array(space, 1))
     _, names = flatten_named_columns(rows, None)
     return names or ()
+
+
+def flatten_element(space: Space, element: Any) -> Array:
+    """Return the flat form of an element of `space`, as float64."""
+    if not is_composite(space):
+        return np.asarray(element, np.float64).ravel()
+    keys = space.keys() if isinstance(space, Dict) else range(len(space))
+    return np.concatenate([flatten_element(space[key], element[key]) for key in keys])
+
+
+def get_flat_size(space: Space) -> int:
+    """Return the number of columns in the flat form of `space`."""
+    return sum(math.prod(leaf.shape) for leaf in get_leaves(space))
+
+
+def get_applied_action_space(env: Any) -> Space:
+    """Return the action space of `env`, or the bounded one that a ClipAction wrapper hides."""
+    space = env.action_space
+    if not isinstance(space, Box) or space.is_bounded():
+        return space
+    if isinstance(env, Wrapper | VectorWrapper):
+        is_clipping = isinstance(getattr(env, "wrapper", env), ClipAction)  # vectorized, or single
+        changes_actions = isinstance(env, ActionWrapper | VectorActionWrapper)
+        if is_clipping or (space is env.env.action_space and not changes_actions):
+            return get_applied_action_space(env.env)
+    if isinstance(env, SyncVectorEnv):
+        return batch_differing_spaces([get_applied_action_space(each) for each in env.envs])
+    if isinstance(env, AsyncVectorEnv):  # its workers' wrappers are in other processes
+        with env.env_fns[0]() as local_env:
+            return batch_space(get_applied_action_space(local_env), env.num_envs)
+    return space
 
 
 def copy_element(element: Any) -> Any:
@@ -81,7 +119,7 @@ def convert_action(space: Space, action: Any) -> Any:
             them with the space's structure.
 
     Raises:
-        ValueError: If the action has another size, or is not one of a discrete space's actions.
+        ValueError: If the action has another size, is NaN, or is not in a discrete space.
     """
     if not is_composite(space):
         return _convert_leaf_action(space, action)
@@ -97,9 +135,12 @@ def _convert_leaf_action(space: Space, action: Any) -> Any:
     if values.size == math.prod(space.shape):
         values = values.reshape(space.shape)
         if isinstance(space, Box) and space.dtype.kind == "f":
-            return np.asarray(np.minimum(np.maximum(values, space.low), space.high), space.dtype)
-        element = values.astype(space.dtype)[()]  # a scalar, if the space is Discrete
-        if (element == values).all() and element in space:
+            element = np.asarray(np.minimum(np.maximum(values, space.low), space.high), space.dtype)
+            is_valid = bool(np.isfinite(element).all())
+        else:
+            element = values.astype(space.dtype)[()]  # a scalar, if the space is Discrete
+            is_valid = bool((element == values).all()) and element in space
+        if is_valid:
             return element
     raise ValueError(f"policy: found the action {values.tolist()}; expected one of {space}")
 

@@ -1,12 +1,12 @@
-"""Recovering episodes from rows in any order."""
+"""Ordering and grouping the episodes of rows in any order."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from dynaae_np.alignment.episodes import find_rows_with_context, link_episodes, order_by_episode
+from dynaae_np.alignment.episodes import find_rows_with_context, order_by_episode
 from dynaae_np.alignment.settings import SamplingSettings
-from dynaae_np.types import TransitionBatch
+from dynaae_np.logs import Transitions
 
 SETTINGS = SamplingSettings()
 
@@ -14,7 +14,7 @@ SETTINGS = SamplingSettings()
 def make_counter_episodes(episode_count, length):
     """Return episodes in sequence. An observation, like its action, is (episode, step)."""
     observations = np.indices((episode_count, length), float).reshape(2, -1).T
-    return TransitionBatch(observations, observations, observations + [0, 1])
+    return Transitions(observations, observations, observations + [0, 1])
 
 
 @pytest.mark.parametrize("order", ["sequential", "interleaved", "shuffled"])
@@ -24,7 +24,7 @@ def test_episodes_are_recovered_from_any_row_order(order, rng):
         "interleaved": np.arange(200).reshape(20, 10).T.ravel(),
         "shuffled": rng.permutation(200),
     }[order]
-    ordered = order_by_episode(make_counter_episodes(20, 10).select_rows(rows), SETTINGS)
+    ordered = order_by_episode(make_counter_episodes(20, 10).take(rows), SETTINGS)
     assert_array_equal(ordered.actions, ordered.observations)
     episodes, steps = ordered.observations.T
     assert_array_equal(steps, np.tile(np.arange(10), 20))
@@ -43,11 +43,19 @@ def test_long_episodes_are_split_and_short_ones_merged(episode_count, length, ex
     assert ordered.is_initial.sum() == episode_count
 
 
-def test_each_row_is_linked_once_despite_cycles_and_repeated_states():
-    pairs = np.array([[0, 1], [1, 0], [5, 5], [4, 5], [5, 6], [4, 7]], float)
-    assert link_episodes(pairs[:, :1], pairs[:, 1:]) == [[3, 2, 4], [5], [0, 1]]
+def test_given_episodes_are_kept_although_no_observations_match(rng):
+    arrays = rng.normal(size=(3, 12, 1))
+    ordered = order_by_episode(Transitions(*arrays, episode_index=[7, -3] * 6), SETTINGS)
+    assert_array_equal(ordered.actions, np.vstack([arrays[1, 1::2], arrays[1, ::2]]))
+    assert np.flatnonzero(ordered.is_initial).tolist() == [0, 6]
+
+
+def test_row_after_a_dropped_row_has_no_context_and_is_not_initial():
+    ordered = order_by_episode(make_counter_episodes(1, 6).take(np.array([0, 1, 3, 4])), SETTINGS)
+    assert ordered.is_initial.tolist() == [True, False, False, False]
+    assert find_rows_with_context(ordered.episode_index, 1, 0).tolist() == [1, 3]
 
 
 def test_context_does_not_cross_an_episode_boundary():
-    is_initial = np.isin(np.arange(11), [0, 5, 7])
-    assert find_rows_with_context(is_initial, 2, 1).tolist() == [2, 3, 9]
+    episode_index = np.repeat([0, 1, 2], [5, 2, 4])
+    assert find_rows_with_context(episode_index, 2, 1).tolist() == [2, 3, 9]

@@ -14,7 +14,7 @@ def make_readings(rng, impact_size, moves_position=True):
     velocities = 0.5 * observations[:, 1] + actions[:, 0] + rng.normal(0, impact_size, 2000)
     positions = observations[:, 0] + 0.01 * velocities * moves_position
     batch = TransitionBatch(observations, actions, np.column_stack([positions, velocities]))
-    return Readings(batch, np.ones(2000, bool))
+    return Readings(batch, np.arange(2000))
 
 
 def test_unpredictable_velocity_is_noise_only_if_no_position_follows_it(rng):

@@ -6,7 +6,7 @@ import pytest
 from dynaae_np.alignment.episodes import order_by_episode
 from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.timing import estimate_time_step_ratio
-from dynaae_np.types import TransitionBatch
+from dynaae_np.logs import Transitions
 
 SETTINGS = AlignmentSettings()
 
@@ -19,8 +19,8 @@ def simulate_oscillator(rng, time_step, noise=0.0):
         states.append(eigenvalue * states[-1] + time_step * action)
     readings = np.column_stack([np.real(states), np.imag(states)])
     readings = readings / readings.std() + rng.normal(0, noise, readings.shape)
-    batch = TransitionBatch(*map(np.float32, (readings[:-1], actions, readings[1:])))
-    return order_by_episode(batch, SETTINGS.sampling)
+    log = Transitions(*map(np.float32, (readings[:-1], actions, readings[1:])))
+    return order_by_episode(log, SETTINGS.sampling)
 
 
 @pytest.mark.parametrize(("ratio", "noise"), [(0.5, 0), (2, 0), (1, 0.5)])

@@ -68,29 +68,26 @@ def compute_initial_state_offset(
     return min(offsets, default=None)
 
 
-def count_terminations(is_initial: Array) -> int:
-    """Count the episodes of time-ordered rows that end before the time limit.
-
-    A log has no flags. The limit is the greatest length, and the last episode may be unfinished.
-    """
-    lengths = np.diff(np.flatnonzero(is_initial), append=len(is_initial))
-    return int(np.sum(lengths[:-1] < lengths.max()))
-
-
 def compute_termination_ratio(
-    counts: tuple[int, int], step_counts: tuple[int, int], settings: CalibrationSettings
-) -> float:
+    source_flags: Array | None, target_flags: Array | None, settings: CalibrationSettings
+) -> float | None:
     """Compute the least ratio between two rates of termination that chance leaves plausible.
 
     Either may be the higher: a walker terminates when it falls, and a car when it arrives. The
     square root of a Poisson count has a standard deviation of 1/2.
 
     Args:
-        counts: The terminations in each domain.
-        step_counts: The steps in each domain.
+        source_flags: Whether each step in the source terminated its episode, if its log says so.
+        target_flags: The same for the target.
         settings: The number of standard deviations to allow.
+
+    Returns:
+        The ratio, or None if a log has no flags.
     """
-    roots = np.sqrt(counts)
+    if source_flags is None or target_flags is None:
+        return None
+    roots = np.sqrt([source_flags.sum(), target_flags.sum()])
+    step_counts = np.array([len(source_flags), len(target_flags)])
     allowance = settings.termination_significance_level / 2
     lowest_rates = np.maximum(roots - allowance, 0) ** 2 / step_counts
     highest_rates = (roots + allowance) ** 2 / step_counts

@@ -12,10 +12,10 @@ from dynaae_np.types import Array, TransitionBatch
 
 
 class Readings(NamedTuple):
-    """Time-ordered transitions with a column for each sensor, and the episodes' first rows."""
+    """Time-ordered transitions with a column for each sensor, and each row's episode."""
 
     batch: TransitionBatch
-    is_initial: Array
+    episode_index: Array
 
 
 class SensorFault(NamedTuple):
@@ -88,7 +88,7 @@ def _compute_fault_scores(readings: Readings, settings: SensorFaultSettings) -> 
 
     # A delayed or filtered sensor still responds to the previous action.
     lag_scores = np.zeros(len(ranges))
-    rows = find_rows_with_context(readings.is_initial, 1, 0)
+    rows = find_rows_with_context(readings.episode_index, 1, 0)
     if len(rows) > settings.min_lag_test_rows:
         with_lag = compute_residual_variances(np.c_[inputs[rows], actions[rows - 1]], deltas[rows])
         lag_scores = 1 - with_lag / compute_residual_variances(inputs[rows], deltas[rows])
