@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -31,20 +33,10 @@ class ColumnMap:
     output_shape: tuple[int, ...]
 
     def __post_init__(self) -> None:
-        for name in ("input_shape", "output_shape"):
-            object.__setattr__(self, name, tuple(int(length) for length in getattr(self, name)))
-        expected_shape = (math.prod(self.output_shape),)
+        _convert_shape_fields(self)
         for name, dtype in (("indices", np.int64), ("gains", np.float64), ("offsets", np.float64)):
-            array = np.asarray(getattr(self, name)).astype(dtype, casting="same_kind")
-            if array.shape != expected_shape:
-                raise ValueError(f"{name}: found shape {array.shape}; expected {expected_shape}")
-            object.__setattr__(self, name, array)
-        input_size = math.prod(self.input_shape)
-        if self.indices.min() < 0 or self.indices.max() >= input_size:
-            raise ValueError(
-                f"indices: found {self.indices.min()} to {self.indices.max()}; "
-                f"expected 0 to {input_size - 1}"
-            )
+            convert_array_field(self, name, dtype, (math.prod(self.output_shape),))
+        validate_range("indices", self.indices, 0, math.prod(self.input_shape) - 1)
 
     def __call__(self, inputs: Array) -> Array:
         """Map a batch (n, *input_shape) to (n, *output_shape)."""
@@ -76,6 +68,48 @@ class ColumnMap:
         weights = np.zeros((math.prod(self.input_shape), output_size))
         weights[self.indices, np.arange(output_size)] = self.gains
         return weights, self.offsets.copy()
+
+
+@dataclass(frozen=True, eq=False)
+class LinearMap:
+    """An affine map in the user's units and in float64, so a column can pass through exactly.
+
+    With both sides flattened, output = input @ weights + offsets.
+
+    Attributes:
+        weights: (input_size, output_size). An input column whose weights are all 0 is not read.
+        offsets: (output_size,).
+        input_shape: The shape of one input.
+        output_shape: The shape of one output.
+    """
+
+    weights: Array = field(repr=False)
+    offsets: Array = field(repr=False)
+    input_shape: tuple[int, ...]
+    output_shape: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        _convert_shape_fields(self)
+        output_size = math.prod(self.output_shape)
+        convert_array_field(self, "weights", np.float64, (math.prod(self.input_shape), output_size))
+        convert_array_field(self, "offsets", np.float64, (output_size,))
+
+    @cached_property
+    def used_rows(self) -> tuple[Array, Array]:
+        """The indices of the input columns that are read, and their rows of `weights`."""
+        indices = np.flatnonzero(self.weights.any(axis=1))
+        return indices, self.weights[indices]
+
+    def __call__(self, inputs: Array) -> Array:
+        """Map a batch (n, *input_shape) to (n, *output_shape)."""
+        indices, weights = self.used_rows  # a weight of 0 would not cancel a NaN
+        outputs = inputs.reshape(len(inputs), -1).take(indices, axis=1) @ weights
+        outputs += self.offsets
+        return outputs.reshape(len(inputs), *self.output_shape)
+
+    def get_affine_map(self) -> tuple[Array, Array]:
+        """Return weights (input_size, output_size) and bias (output_size,) of the same map."""
+        return self.weights.copy(), self.offsets.copy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,4 +162,25 @@ class NetworkMap:
         return weights, bias - self.input_scaler.mean.ravel() @ weights
 
 
-type ObservationMap = ColumnMap | NetworkMap
+type ObservationMap = ColumnMap | LinearMap | NetworkMap
+
+
+def convert_array_field(record: Any, name: str, dtype: type, shape: tuple[int, ...]) -> None:
+    """Convert a frozen dataclass's field `name` to an array of `dtype`, and validate its shape."""
+    array = np.asarray(getattr(record, name))
+    if array.shape != shape:
+        raise ValueError(f"{name}: found shape {array.shape}; expected {shape}")
+    object.__setattr__(record, name, array.astype(dtype, casting="same_kind"))
+
+
+def validate_range(name: str, values: Array, minimum: float, maximum: float) -> None:
+    """Raise a ValueError that starts with `name` unless `minimum <= values <= maximum`."""
+    if np.any((values < minimum) | (values > maximum)):
+        raise ValueError(
+            f"{name}: found {values.min()} to {values.max()}; expected {minimum} to {maximum}"
+        )
+
+
+def _convert_shape_fields(mapping: ColumnMap | LinearMap) -> None:
+    for name in ("input_shape", "output_shape"):
+        object.__setattr__(mapping, name, tuple(int(length) for length in getattr(mapping, name)))

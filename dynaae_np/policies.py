@@ -87,14 +87,17 @@ def make_flat_policy(policy: Policy, logs: list[Transitions]) -> FlatPolicy:
     raise ValueError(f"policy: failed on a source observation: {listing}") from errors["an array"]
 
 
-def discard_policy_state(output: Any, action_size: int) -> Any:
+def discard_policy_state(output: Any, action_size: int | None) -> Any:
     """Return the action of an (action, state) pair, as Stable-Baselines3's `predict` returns.
 
     An action may itself be a tuple of two parts. Then neither part has all `action_size` numbers.
+    If `action_size` is None, the action is known to be flat, so its second part would be a number.
     """
     if not isinstance(output, tuple) or len(output) != 2:
         return output
     action, state = output
+    if action_size is None:
+        return output if np.isscalar(state) else action
     return action if state is None or _count_numbers(action) == action_size else output
 
 

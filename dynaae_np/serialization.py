@@ -21,8 +21,9 @@ from dynaae_np.logs import (
     ObservationScaler,
     validate_numeric_array,
 )
-from dynaae_np.mappings import ColumnMap
+from dynaae_np.mappings import ColumnMap, LinearMap
 from dynaae_np.report import Report
+from dynaae_np.stateful_map import PastColumns, StateEstimator
 from dynaae_np.types import FilePath, MLPParameters, TransitionBatch
 
 type Entry = dict[str, Any]
@@ -44,7 +45,7 @@ class FileKind(NamedTuple):
 
 AGENT_FILE = FileKind("an agent file", "config", format_version=3)
 SAMPLES_FILE = FileKind("an agent's samples file", "digests", format_version=3)
-TRANSLATOR_FILE = FileKind("a translator file", "names", format_version=2)
+TRANSLATOR_FILE = FileKind("a translator file", "names", format_version=3)
 
 # For each record, the stored key of each attribute.
 STORED_KEYS: dict[type, dict[str, str]] = {
@@ -67,6 +68,32 @@ STORED_KEYS: dict[type, dict[str, str]] = {
         "input_shape": "input_shape",
         "output_shape": "output_shape",
     },
+    LinearMap: {
+        "weights": "weights",
+        "offsets": "offsets",
+        "input_shape": "input_shape",
+        "output_shape": "output_shape",
+    },
+    StateEstimator: {
+        "input_indices": "input_indices",
+        "output_indices": "output_indices",
+        "mean": "mean",
+        "scale": "scale",
+        "decays": "decays",
+        "delay": "delay",
+        "action_encoder": "action_encoder",
+        "linear": "linear",
+        "network": "network",
+    },
+    PastColumns: {
+        "indices": "indices",
+        "origins": "origins",
+        "lags": "lags",
+        "gains": "gains",
+        "offsets": "offsets",
+        "repeats_first": "repeats_first",
+        "paddings": "paddings",
+    },
     Report: {
         "verdict": "verdict",
         "score": "score",
@@ -77,6 +104,9 @@ STORED_KEYS: dict[type, dict[str, str]] = {
         "unused": "unused",
         "actuators": "actuators",
         "diagnoses": "diagnoses",
+        "estimated_return": "estimated_return",
+        "estimated_return_interval": "estimated_return_interval",
+        "delay": "delay",
     },
     Config: {
         "features": "features",
@@ -121,11 +151,16 @@ def serialize_as_json(record: Config | Report) -> str:
 
 
 def deserialize_report(entry: Entry) -> Report:
-    """Read a report. One that predates `actuators` does not say which assignments are certain."""
+    """Read a report. In its rows, a key that the file predates has the value None."""
     report = deserialize_record(Report, entry)
     if "actuators" not in entry:
         for row in report.sensors:
             row["is_assignment_certain"] = None
+    if "delay" not in entry:
+        for row in report.sensors:
+            row.update(status=None, noise=None, filter_memory=None)
+        for row in report.actuators:
+            row["status"] = None
     return report
 
 

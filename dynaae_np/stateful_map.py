@@ -1,13 +1,18 @@
 """A map of observations that remembers the episode: for delays and missing or filtered sensors."""
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from dynaae_np.logs import ActionEncoder
-from dynaae_np.numerics.filters import apply_low_pass, delay_rows
+from dynaae_np.logs import ActionEncoder, ContinuousActionScaler, validate_row_shape
+from dynaae_np.mappings import ColumnMap, LinearMap, convert_array_field, validate_range
+from dynaae_np.numerics.filters import apply_low_pass, count_previous_rows, delay_rows
 from dynaae_np.poster import forward
 from dynaae_np.types import Array, MLPParameters
+
+MAX_LAG = 1000  # in steps; it bounds the memory that a damaged file can request
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +45,22 @@ class StateEstimator:
     action_encoder: ActionEncoder
     linear: MLPParameters
     network: MLPParameters
+
+    def __post_init__(self) -> None:
+        for name in ("input_indices", "output_indices"):
+            convert_array_field(self, name, np.int64, (len(getattr(self, name)),))
+            validate_range(name, getattr(self, name), 0, len(self.mean) - 1)
+        for name in ("mean", "scale"):
+            convert_array_field(self, name, np.float64, (len(self.mean),))
+        convert_array_field(self, "decays", np.float64, (len(self.decays),))
+        if np.any((self.decays < 0) | (self.decays >= 1)):
+            raise ValueError(f"decays: found {self.decays}; expected 0 to under 1")
+        validate_range("delay", np.array(self.delay), 0, MAX_LAG)
+
+    def standardize_readings(self, rows: Array) -> Array:
+        """Convert flat rows (n, size), in the source's units, to float32 readings (n, p)."""
+        centered = (rows - self.mean).take(self.input_indices, axis=1)
+        return (centered / self.scale[self.input_indices]).astype(np.float32)
 
     def predict_states(self, features: Array) -> Array:
         """Map the result of `compute_history_features` to states (n, q), in the source's units."""
@@ -91,3 +112,196 @@ class PastColumns:
     offsets: Array
     repeats_first: Array
     paddings: Array
+
+    def __post_init__(self) -> None:
+        shape = (len(self.indices),)
+        for name in ("indices", "origins", "lags"):
+            convert_array_field(self, name, np.int64, shape)
+        for name in ("gains", "offsets", "paddings"):
+            convert_array_field(self, name, np.float64, shape)
+        convert_array_field(self, "repeats_first", np.bool, shape)
+        validate_range("lags", self.lags, 1, MAX_LAG)
+        if np.any(self.origins < 0) or np.isin(self.origins, self.indices).any():
+            raise ValueError(
+                f"origins: found {self.origins}; expected none negative or among {self.indices}"
+            )
+
+    def compute_values(self, observations: Array, actions: Array) -> Array:
+        """Return the value (n, m) that each column takes `lags` steps after each flat row."""
+        rows = np.concatenate([observations, actions], axis=1)
+        return rows.take(self.origins, axis=1) * self.gains + self.offsets
+
+    def compute_initial_values(self, first_observations: Array) -> Array:
+        """Return each column's value (n, m) in the first `lags` steps of each episode."""
+        # The indices of actions are clipped, and their values are discarded.
+        origin_values = first_observations.take(self.origins, axis=1, mode="clip")
+        repeated_values = origin_values * self.gains + self.offsets
+        return np.where(self.repeats_first, repeated_values, self.paddings)
+
+
+class Memory(NamedTuple):
+    """What a `StatefulMap` keeps from one step to the next. A part that it lacks is empty.
+
+    Attributes:
+        averages: The estimator's leaky averages, shape (len(decays), p).
+        pending_actions: Its encoded actions, newest first, shape (delay * k,).
+        past_values: `PastColumns.compute_values` of the last steps, newest first, shape
+            (max(lags), m).
+    """
+
+    averages: Array
+    pending_actions: Array
+    past_values: Array
+
+
+@dataclass(frozen=True, eq=False)
+class StatefulMap:
+    """A map from the target's observations to the source's that also reads the episode's past.
+
+    A step applies `base`, then overwrites the estimator's `output_indices`, and then the past
+    columns. Those repeat earlier outputs of this map, and earlier actions of the source.
+
+    Attributes:
+        base: From the target's observation to the source's columns, in the source's units.
+        estimator: None if no column is estimated.
+        past_columns: None if no column repeats the past.
+        action_encoder: That of the source's logs; by default the estimator's. An environment clips
+            its actions, so continuous ones are clipped to the encoder's range before they are
+            remembered. Pass it if there is no estimator, or they are remembered unclipped.
+    """
+
+    base: ColumnMap | LinearMap
+    estimator: StateEstimator | None
+    past_columns: PastColumns | None
+    action_encoder: ActionEncoder | None = None
+
+    def __post_init__(self) -> None:
+        size = math.prod(self.output_shape)
+        if self.estimator:
+            if len(self.estimator.mean) != size:
+                raise ValueError(f"mean: found {len(self.estimator.mean)} columns; expected {size}")
+            if self.action_encoder is None:
+                object.__setattr__(self, "action_encoder", self.estimator.action_encoder)
+        if past := self.past_columns:
+            validate_range("indices", past.indices, 0, size - 1)
+            if np.any(past.repeats_first & (past.origins >= size)):
+                raise ValueError("repeats_first: found True for an action; expected a padding")
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of one input."""
+        return self.base.input_shape
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """The shape of one output."""
+        return self.base.output_shape
+
+    @property
+    def action_shape(self) -> tuple[int, ...] | None:
+        """The shape of one action of the source, or None without an `action_encoder`."""
+        if isinstance(self.action_encoder, ContinuousActionScaler):
+            return self.action_encoder.mean.shape
+        return self.action_encoder.values.shape[1:] if self.action_encoder else None
+
+    def __call__(self, inputs: Array) -> NoReturn:
+        """Raise ValueError, since observations alone do not determine the outputs."""
+        raise ValueError(
+            "the translator is stateful: it needs the episode's earlier observations and actions, "
+            "so it cannot be called directly; use translator.make_controller(policy)"
+        )
+
+    def get_affine_map(self) -> NoReturn:
+        """Raise ValueError, since no affine map has a memory."""
+        raise ValueError(
+            "the translator is stateful, so it has no affine form; use make_controller or "
+            "export_onnx"
+        )
+
+    def translate_step(self, observation: Array, memory: Memory | None) -> tuple[Array, Memory]:
+        """Translate one observation. Call `record_step` before translating the next.
+
+        Args:
+            observation: The target's, of shape `input_shape`.
+            memory: The result of the last `record_step`, or None at an episode's start.
+
+        Returns:
+            The source's observation, of shape `output_shape`, and a memory for `record_step`.
+        """
+        row = self.base(observation[None]).reshape(1, -1)
+        averages, pending_actions, past_values = memory or (np.empty(0),) * len(Memory._fields)
+        if estimator := self.estimator:
+            readings = estimator.standardize_readings(row)
+            if memory is None:
+                averages = readings.repeat(len(estimator.decays), axis=0)
+                pending_size = len(estimator.linear[0][0]) - averages.size
+                pending_actions = np.zeros(pending_size, np.float32)
+            averages = readings + estimator.decays[:, None] * (averages - readings)
+            features = np.concatenate([averages.ravel(), pending_actions], dtype=np.float32)
+            row[0, estimator.output_indices] = estimator.predict_states(features[None])[0]
+        if past := self.past_columns:
+            if memory is None:
+                initial_values = past.compute_initial_values(row)
+                past_values = initial_values.repeat(past.lags.max(initial=0), axis=0)
+            row[0, past.indices] = past_values[past.lags - 1, np.arange(len(past.lags))]
+        return row.reshape(self.output_shape), Memory(averages, pending_actions, past_values)
+
+    def record_step(self, memory: Memory, source_observation: Array, action: Array) -> Memory:
+        """Add the results of `translate_step` and the source's action to the next step's memory."""
+        averages, pending_actions, past_values = memory
+        action_row = self._clip_actions(action.reshape(1, -1))
+        if self.estimator and self.estimator.delay:
+            encoded_action = self.estimator.action_encoder.encode(action_row)[0]
+            pending_actions = _push_front(pending_actions, encoded_action)
+        if self.past_columns:
+            values = self.past_columns.compute_values(source_observation.reshape(1, -1), action_row)
+            past_values = _push_front(past_values, values)
+        return Memory(averages, pending_actions, past_values)
+
+    def translate_rows(self, observations: Array, source_actions: Array, is_first: Array) -> Array:
+        """Translate a log in time order, with the same result as step by step.
+
+        Args:
+            observations: The target's, shape (n, *input_shape).
+            source_actions: The source's action that followed each, shape (n, *action_shape).
+            is_first: Whether each row starts an episode, shape (n,). Row 0 always does.
+
+        Returns:
+            The source's observations, shape (n, *output_shape).
+        """
+        row_count = len(observations)
+        is_first = np.concatenate([[True], is_first[1:]]).astype(bool)
+        rows = self.base(observations).reshape(row_count, -1)
+        actions = self._clip_actions(source_actions.reshape(row_count, -1))
+        if estimator := self.estimator:
+            features = compute_history_features(
+                estimator.standardize_readings(rows),
+                estimator.action_encoder.encode(actions),
+                is_first,
+                estimator.decays,
+                estimator.delay,
+            )
+            rows[:, estimator.output_indices] = estimator.predict_states(features)
+        if past := self.past_columns:
+            row_indices = np.arange(row_count)
+            step_indices = count_previous_rows(is_first)
+            origin_rows = np.maximum(row_indices[:, None] - past.lags, 0)
+            rows[:, past.indices] = np.where(
+                step_indices[:, None] >= past.lags,
+                np.take_along_axis(past.compute_values(rows, actions), origin_rows, axis=0),
+                past.compute_initial_values(rows[row_indices - step_indices]),
+            )
+        return rows.reshape(row_count, *self.output_shape)
+
+    def _clip_actions(self, actions: Array) -> Array:
+        """Clip flat actions (n, action_size) to the logged range, if they are continuous."""
+        encoder = self.action_encoder
+        if not isinstance(encoder, ContinuousActionScaler):
+            return actions
+        validate_row_shape("actions", actions, (encoder.low.size,))
+        return np.minimum(np.maximum(actions, encoder.low.ravel()), encoder.high.ravel())
+
+
+def _push_front(queue: Array, entries: Array) -> Array:
+    """Return `entries` followed by `queue`, truncated to the length of `queue`."""
+    return np.concatenate([entries, queue])[: len(queue)]

@@ -7,27 +7,27 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from dynaae_np.controller import Controller
 from dynaae_np.logs import (
-    ObservationScaler,
+    DiscreteActionEncoder,
     SensorNames,
     select_columns_by_name,
     validate_numeric_array,
 )
-from dynaae_np.mappings import ColumnMap, NetworkMap, ObservationMap
+from dynaae_np.map_serialization import deserialize_observation_map, serialize_observation_map
+from dynaae_np.mappings import ColumnMap, ObservationMap
 from dynaae_np.report import Report
 from dynaae_np.serialization import (
     TRANSLATOR_FILE,
-    Entry,
     deserialize_names,
-    deserialize_network,
     deserialize_record,
     deserialize_report,
     open_model_file,
     serialize_as_json,
-    serialize_network,
     serialize_record,
     write_model_file,
 )
+from dynaae_np.stateful_map import StatefulMap
 from dynaae_np.types import Array, FilePath
 
 if TYPE_CHECKING:
@@ -40,7 +40,8 @@ INFERENCE_BATCH_SIZE = 1024  # rows at a time, so that a network's activations s
 class Translator:
     """Lets a policy of the source act in the target. Made by `align`, `adapt` or `load`.
 
-        action = translator.translate_action(policy(translator(observation)))
+        controller = translator.make_controller(policy)
+        action = controller(observation)
 
     Attributes:
         observation_map: From the target's observations to the source's.
@@ -53,7 +54,7 @@ class Translator:
         source_action_names: The names of the source's actuators.
     """
 
-    observation_map: ObservationMap = field(repr=False)
+    observation_map: ObservationMap | StatefulMap = field(repr=False)
     names: SensorNames | None = None
     source_names: SensorNames | None = None
     report: Report = Report("")
@@ -62,10 +63,29 @@ class Translator:
     source_action_names: tuple[str, ...] | None = None
 
     def __call__(self, observations: Any) -> Array:
-        """Translate one observation of the target, or a batch. Labelled input is read by name."""
+        """Translate one observation of the target, or a batch. Labelled input is read by name.
+
+        Raises:
+            ValueError: If the translator is stateful. Use `make_controller`.
+        """
         observations = select_columns_by_name(observations, self.names)
         shape = self.observation_map.input_shape
         return apply_in_batches(self.observation_map, "observations", observations, shape)
+
+    @property
+    def is_stateful(self) -> bool:
+        """Whether it needs an episode's past observations or actions, and so a controller."""
+        return isinstance(self.observation_map, StatefulMap)
+
+    def make_controller(self, policy: Callable[[Any], Any]) -> Controller:
+        """Return a function from the target's observation to its action, for one environment.
+
+        Call its `reset` method at the start of each episode.
+
+        Args:
+            policy: From the source's observation to its action, or to (action, state).
+        """
+        return Controller(self, policy)
 
     @cached_property
     def inverse_action_map(self) -> ColumnMap | None:
@@ -120,7 +140,7 @@ class Translator:
             weights (target_size, source_size) and bias (source_size,), float64, in users' units.
 
         Raises:
-            ValueError: If the map is nonlinear.
+            ValueError: If the map is nonlinear or stateful.
         """
         return self.observation_map.get_affine_map()
 
@@ -140,7 +160,7 @@ class Translator:
 
     def save(self, path: FilePath) -> None:
         """Write an .npz file atomically."""
-        entry = _serialize_observation_map(self.observation_map)
+        entry = serialize_observation_map(self.observation_map)
         entry["names"] = [self.names, self.source_names]
         entry["action_names"] = [self.action_names, self.source_action_names]
         entry["report"] = serialize_as_json(self.report)
@@ -158,7 +178,7 @@ class Translator:
             if "action_map" in entry:
                 action_map = deserialize_record(ColumnMap, entry["action_map"])
             translator = cls(
-                _deserialize_observation_map(entry),
+                deserialize_observation_map(entry),
                 deserialize_names(names),
                 deserialize_names(source_names),
                 deserialize_report(entry["report"]),
@@ -167,7 +187,7 @@ class Translator:
                 deserialize_names(source_action_names),
             )
             # Apply both maps once, so that inconsistent arrays fail here and not in a control loop.
-            translator(np.zeros(translator.observation_map.input_shape))
+            _apply_to_zeros(translator.observation_map)
             if action_map is not None:
                 translator.translate_action(np.zeros(action_map.output_shape))
         return translator
@@ -198,23 +218,11 @@ def apply_in_batches(
     return np.concatenate([function(array[i : i + INFERENCE_BATCH_SIZE]) for i in starts])
 
 
-def _serialize_observation_map(observation_map: ObservationMap) -> Entry:
-    match observation_map:
-        case ColumnMap():
-            return {"column_map": serialize_record(observation_map)}
-        case NetworkMap(network, input_scaler, output_scaler):
-            return {
-                "network": serialize_network(network),
-                "space": serialize_record(input_scaler),
-                "source_space": serialize_record(output_scaler),
-            }
-
-
-def _deserialize_observation_map(entry: Entry) -> ObservationMap:
-    if "column_map" in entry:
-        return deserialize_record(ColumnMap, entry["column_map"])
-    return NetworkMap(
-        deserialize_network(entry["network"]),
-        deserialize_record(ObservationScaler, entry["space"]),
-        deserialize_record(ObservationScaler, entry["source_space"]),
-    )
+def _apply_to_zeros(mapping: ObservationMap | StatefulMap) -> None:
+    """Apply `mapping` to one row, which raises an error if its arrays are inconsistent."""
+    observations = np.zeros((1, *mapping.input_shape))
+    if not isinstance(mapping, StatefulMap):
+        mapping(observations)
+    elif encoder := mapping.action_encoder:
+        action = encoder.values[0] if isinstance(encoder, DiscreteActionEncoder) else encoder.mean
+        mapping.translate_rows(observations, action[None], np.ones(1, bool))

@@ -9,6 +9,7 @@ import pytest
 
 import dynaae_np as dynaae
 from dynaae_np.serialization import STORED_KEYS
+from stateful_maps import SEEDS, make_stateful_case
 
 # Written by earlier releases. released-outputs.npz has the outputs of version 0.4.0 for them.
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -107,6 +108,51 @@ def test_a_released_report_gains_the_new_fields():
     assert (report.aligned, report.actuators, report.diagnoses) == (True, [], [])
     assert [row["is_assignment_certain"] for row in report.sensors] == [None] * 4
     assert "q0" in str(report) and "uncertain" not in str(report)
+
+
+def test_a_format_2_translator_loads_and_survives_saving(tmp_path):
+    released_translator = dynaae.Translator.load(FIXTURES / "translator-format-2.npz")
+    released_translator.save(tmp_path / "translator.npz")
+    for translator in (released_translator, dynaae.Translator.load(tmp_path / "translator.npz")):
+        assert translator({"b": 3, "a": 4}).tolist() == [7, -4]
+        assert translator.translate_action({"p": 1}).tolist() == [-2]
+        report = translator.report
+        assert report.estimated_return is report.estimated_return_interval is None
+        assert report.delay == 0 and report.actuators[0]["status"] is None
+        assert [report.sensors[0][key] for key in ("status", "noise", "filter_memory")] == [
+            None
+        ] * 3
+        assert "+2 * b +1" in str(report)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_stateful_translator_survives_saving(tmp_path, seed):
+    case = make_stateful_case(seed)
+    report = dynaae.Report(
+        "Aligned.", estimated_return=0.97, estimated_return_interval=(0.93, 1.0), delay=2
+    )
+    replace(case.translator, report=report).save(tmp_path / "translator.npz")
+    loaded = dynaae.Translator.load(tmp_path / "translator.npz")
+    assert loaded.report == report and loaded.report.estimated_return_interval == (0.93, 1.0)
+    actual = case._replace(translator=loaded).translate_rows()
+    np.testing.assert_array_equal(actual, case.translate_rows())
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("estimator/delay", "7"),
+        ("estimator/network/1/weights", np.zeros((2, 2))),
+        ("past_columns/origins", np.array([0, 99, 1])),
+        ("past_columns/lags", np.array([1, 1, 10**12])),
+        ("past_columns/gains", None),
+    ],
+)
+def test_an_altered_stateful_translator_is_rejected(tmp_path, key, value):
+    make_stateful_case(0).translator.save(tmp_path / "translator.npz")
+    alter_key(tmp_path / "translator.npz", key, value)
+    with pytest.raises(ValueError, match="translator.npz: damaged"):
+        dynaae.Translator.load(tmp_path / "translator.npz")
 
 
 def test_a_format_1_agent_loads():

@@ -1,4 +1,4 @@
-"""The translator, its two kinds of map, and its export to ONNX."""
+"""The translator, its stateless maps, and its export to ONNX."""
 
 import json
 from dataclasses import replace
@@ -10,7 +10,7 @@ import pytest
 
 from dynaae_np import Report, Translator
 from dynaae_np.logs import ObservationScaler
-from dynaae_np.mappings import ColumnMap, NetworkMap
+from dynaae_np.mappings import ColumnMap, LinearMap, NetworkMap
 
 LARGE_OFFSET = 1e9  # float32 resolves only multiples of 64 here
 
@@ -36,6 +36,9 @@ def make_observation_map(kind, rng, observations, offset=0.0):
         return ColumnMap(
             [5, 0, 0, 2], gains, [1, 2, 3, 4 + offset] - gains * offset, (2, 3), (2, 2)
         )
+    if kind == "exact_linear":
+        weights = rng.standard_normal((6, 4)) * (np.arange(6) != 2)[:, None]
+        return LinearMap(weights, offset * (1 - weights.sum(axis=0)), (2, 3), (2, 2))
     return make_network_map(rng, observations, (8, 8) if kind == "nonlinear" else (), offset)
 
 
@@ -54,6 +57,15 @@ def test_a_column_map_follows_its_formula_in_float64():
     actual = mapping(np.float32([[0.25, 9, 3], [1, 9, 4]]))
     expected = np.array([[7, LARGE_OFFSET - 0.25, 7], [9, LARGE_OFFSET - 1, 7]])
     np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def test_a_linear_map_passes_a_column_exactly_and_ignores_an_unused_one():
+    weights = [[1, 0, 0], [0, 0, 0], [0, 0.5, 2], [0, -2, 0.5]]
+    mapping = LinearMap(weights, [0, 1, 0], (4,), (3,))
+    actual = mapping(np.array([[LARGE_OFFSET + 0.1, np.nan, 2, 4]]))
+    np.testing.assert_array_equal(actual, np.array([[LARGE_OFFSET + 0.1, -6, 6]]), strict=True)
+    with pytest.raises(ValueError, match=r"weights: found shape \(4, 3\); expected \(3, 3\)"):
+        replace(mapping, input_shape=(3,))
 
 
 def test_a_column_map_flips_an_image_and_has_a_small_file(rng, tmp_path):
@@ -113,7 +125,7 @@ def test_without_an_action_map_actions_are_unchanged():
     assert make_actuator_translator(action_map=None).translate_action(action) is action
 
 
-@pytest.mark.parametrize("kind", ["column", "linear"])
+@pytest.mark.parametrize("kind", ["column", "exact_linear", "linear"])
 @pytest.mark.parametrize("offset", [0.0, LARGE_OFFSET])
 def test_the_affine_map_reproduces_the_translator(rng, kind, offset):
     observations = rng.standard_normal((50, 2, 3)) + offset
@@ -130,7 +142,7 @@ def test_a_nonlinear_map_has_no_affine_form(rng):
         translator.get_affine_map()
 
 
-@pytest.mark.parametrize("kind", ["column", "linear", "nonlinear"])
+@pytest.mark.parametrize("kind", ["column", "exact_linear", "linear", "nonlinear"])
 def test_a_translator_is_saved_whole(rng, tmp_path, kind):
     observations = rng.random((50, 2, 3))
     row = {"name": "p", "terms": [], "offset": np.float32(1), "error": None}
