@@ -8,6 +8,7 @@ import numpy as np
 from dynaae_np.config import Config
 from dynaae_np.logs.actions import ActionEncoder, fit_action_encoder, infer_is_discrete
 from dynaae_np.logs.arrays import validate_row_shape
+from dynaae_np.logs.behaviors import MIN_TRANSITION_COUNT, join_behaviors
 from dynaae_np.logs.outliers import detect_outlier_rows, validate_no_sentinels
 from dynaae_np.logs.scaling import ObservationScaler
 from dynaae_np.logs.transitions import (
@@ -18,11 +19,9 @@ from dynaae_np.logs.transitions import (
 )
 from dynaae_np.types import Generator, TransitionBatch
 
-MIN_TRANSITION_COUNT = 10  # fewer cannot be split into training and validation rows
-
 
 def prepare_datasets(name: str, datasets: Any) -> tuple[list[Transitions], str]:
-    """Validate the logs of one domain, drop their outliers, and put their columns in one order.
+    """Match the columns of one domain's logs, join those of one behaviour, and drop outliers.
 
     Actions are matched among these logs only. To match them with another domain's, call
     `Transitions.reorder_actions`.
@@ -32,17 +31,22 @@ def prepare_datasets(name: str, datasets: Any) -> tuple[list[Transitions], str]:
         datasets: One `Transitions`, or a list or tuple of them.
 
     Returns:
-        The logs, and a sentence with a leading space that counts the dropped rows, or "".
+        One log for each behaviour, in order, and a sentence with a leading space that counts the
+        dropped rows, or "".
     """
     logs = list(datasets) if isinstance(datasets, list | tuple) and datasets else [datasets]
     for log in logs:
         if not isinstance(log, Transitions):
             raise ValueError(f"{name}: found a {type(log).__name__}; expected Transitions")
-        if len(log) < MIN_TRANSITION_COUNT:
-            raise ValueError(
-                f"{name}: found {len(log)} transitions; expected {MIN_TRANSITION_COUNT} or more"
-            )
         validate_row_shape(name, log.observations, logs[0].observations.shape[1:])
+    sensor_names = get_sensor_names(logs)
+    action_names = get_action_names(logs)
+    logs = [log.reorder_sensors(sensor_names).reorder_actions(action_names) for log in logs]
+    logs = join_behaviors(logs)
+    if len(logs[0]) < MIN_TRANSITION_COUNT:
+        raise ValueError(
+            f"{name}: found {len(logs[0])} transitions; expected {MIN_TRANSITION_COUNT} or more"
+        )
     screened_logs = [_drop_outlier_rows(name, log) for log in logs]
 
     message = ""
@@ -52,12 +56,7 @@ def prepare_datasets(name: str, datasets: Any) -> tuple[list[Transitions], str]:
     incomplete_count = sum(log.incomplete_row_count for log in logs)
     if incomplete_count:
         message += f" Incomplete rows dropped from the {name}: {incomplete_count}."
-
-    sensor_names = get_sensor_names(logs)
-    action_names = get_action_names(logs)
-    return [
-        log.reorder_sensors(sensor_names).reorder_actions(action_names) for log in screened_logs
-    ], message
+    return screened_logs, message
 
 
 def fit_shared_action_encoder(logs: Sequence[Transitions]) -> ActionEncoder:

@@ -197,9 +197,15 @@ class Transitions:
         episode_count = 0
         for log in logs:
             validate_row_shape("observations", log.observations, logs[0].observations.shape[1:])
-            validate_row_shape("actions", log.actions, logs[0].actions.shape[1:])
+            actions = log.actions
+            if actions[0].size == logs[0].actions[0].size == 1:  # (n,) beside (n, 1)
+                actions = actions.reshape(-1, *logs[0].actions.shape[1:])
+            validate_row_shape("actions", actions, logs[0].actions.shape[1:])
             labels, episode_index = np.unique(log.episode_index, return_inverse=True)
-            arrays = log._get_arrays() | {"episode_index": episode_count + episode_index}
+            arrays = log._get_arrays() | {
+                "actions": actions,
+                "episode_index": episode_count + episode_index,
+            }
             episode_count += len(labels)
             for field, array in arrays.items():
                 parts[field].append(array)

@@ -169,8 +169,8 @@ def make_named_log(action_names, **options):
 )
 def test_actions_are_matched_by_name_or_else_by_position(action_names, expected_order):
     logs = [make_named_log(["action_hip", "action_knee"]), make_named_log(action_names)]
-    (_, log), _ = prepare_datasets("source", logs)
-    assert log.actions[0].tolist() == expected_order
+    joined, _ = prepare_datasets("source", logs)
+    assert joined[-1].actions[-len(logs[1])].tolist() == expected_order
 
 
 @pytest.mark.parametrize("names", [["hip", "ankle"], ["hip"], ["hip", "knee", "ankle"]])
