@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from dynaae_np.logs import select_columns_by_name, validate_numeric_array
 from dynaae_np.policies import Policy, discard_policy_state, reset_policy, validate_callable
-from dynaae_np.stateful_map import Memory, StatefulMap
+from dynaae_np.stateful_map import StatefulMap
+from dynaae_np.stepping import EstimatorStepper, PastColumnsStepper
 from dynaae_np.types import Array
 
 if TYPE_CHECKING:
@@ -16,12 +17,19 @@ class StepTranslator:
 
     def __init__(self, translator: Translator) -> None:
         self.translator = translator
+        self._steppers: list[EstimatorStepper | PastColumnsStepper] = []
+        mapping = translator.observation_map
+        if isinstance(mapping, StatefulMap):
+            if mapping.estimator:
+                self._steppers.append(EstimatorStepper(mapping.estimator))
+            if mapping.past_columns:
+                self._steppers.append(PastColumnsStepper(mapping.past_columns))
         self.reset()
 
     def reset(self) -> None:
         """Start an episode."""
-        self._memory: Memory | None = None
-        self._current_step: tuple[Memory, Array] | None = None
+        self._is_first = True
+        self._row: Array | None = None  # the flat observation that awaits its action
 
     def translate_observation(self, observation: Any) -> Array:
         """Return the source's observation. The memory advances only in `translate_action`."""
@@ -35,20 +43,25 @@ class StepTranslator:
                 f"observation: found shape {observation.shape}; expected {mapping.input_shape}. "
                 "A stateful translator needs one controller for each environment"
             )
-        source_observation, memory = mapping.translate_step(observation, self._memory)
-        self._current_step = (memory, source_observation)
-        return source_observation.copy()  # a policy may overwrite its input
+        row = mapping.base(observation[None]).ravel()
+        for stepper in self._steppers:
+            stepper.overwrite_columns(row, self._is_first)
+        self._row = row
+        return row.reshape(mapping.output_shape).copy()  # a policy may overwrite its input
 
     def translate_action(self, action: Any) -> Any:
         """Return the target's action for the source's, which follows the last observation."""
         mapping = self.translator.observation_map
         target_action = self.translator.translate_action(action)
         if isinstance(mapping, StatefulMap):
-            if self._current_step is None:
-                raise ValueError("action: found no observation before it in this episode")
+            if self._row is None:
+                raise ValueError("action: found no new observation before it; expected one")
             action = select_columns_by_name(action, self.translator.source_action_names)
-            action = validate_numeric_array("action", action)
-            self._memory = mapping.record_step(*self._current_step, action)
+            action = mapping.clip_actions(validate_numeric_array("action", action).ravel())
+            for stepper in self._steppers:
+                stepper.record_step(self._row, action)
+            self._is_first = False
+            self._row = None
         return target_action
 
 

@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
-from dynaae_np.logs import ActionEncoder, ContinuousActionScaler, validate_row_shape
+from dynaae_np.logs import ActionEncoder, ContinuousActionScaler
 from dynaae_np.mappings import ColumnMap, LinearMap, convert_array_field, validate_range
 from dynaae_np.numerics.filters import apply_low_pass, count_previous_rows, delay_rows
 from dynaae_np.poster import forward
@@ -127,31 +127,16 @@ class PastColumns:
             )
 
     def compute_values(self, observations: Array, actions: Array) -> Array:
-        """Return the value (n, m) that each column takes `lags` steps after each flat row."""
-        rows = np.concatenate([observations, actions], axis=1)
-        return rows.take(self.origins, axis=1) * self.gains + self.offsets
+        """Return the values (..., m) that the columns take `lags` steps after each flat row."""
+        rows = np.concatenate([observations, actions], axis=-1)
+        return rows.take(self.origins, axis=-1) * self.gains + self.offsets
 
     def compute_initial_values(self, first_observations: Array) -> Array:
-        """Return each column's value (n, m) in the first `lags` steps of each episode."""
+        """Return the columns' values (..., m) in the first `lags` steps of each episode."""
         # The indices of actions are clipped, and their values are discarded.
-        origin_values = first_observations.take(self.origins, axis=1, mode="clip")
+        origin_values = first_observations.take(self.origins, axis=-1, mode="clip")
         repeated_values = origin_values * self.gains + self.offsets
         return np.where(self.repeats_first, repeated_values, self.paddings)
-
-
-class Memory(NamedTuple):
-    """What a `StatefulMap` keeps from one step to the next. A part that it lacks is empty.
-
-    Attributes:
-        averages: The estimator's leaky averages, shape (len(decays), p).
-        pending_actions: Its encoded actions, newest first, shape (delay * k,).
-        past_values: `PastColumns.compute_values` of the last steps, newest first, shape
-            (max(lags), m).
-    """
-
-    averages: Array
-    pending_actions: Array
-    past_values: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,6 +145,7 @@ class StatefulMap:
 
     A step applies `base`, then overwrites the estimator's `output_indices`, and then the past
     columns. Those repeat earlier outputs of this map, and earlier actions of the source.
+    `controller.StepTranslator` runs the steps one at a time.
 
     Attributes:
         base: From the target's observation to the source's columns, in the source's units.
@@ -218,46 +204,6 @@ class StatefulMap:
             "export_onnx"
         )
 
-    def translate_step(self, observation: Array, memory: Memory | None) -> tuple[Array, Memory]:
-        """Translate one observation. Call `record_step` before translating the next.
-
-        Args:
-            observation: The target's, of shape `input_shape`.
-            memory: The result of the last `record_step`, or None at an episode's start.
-
-        Returns:
-            The source's observation, of shape `output_shape`, and a memory for `record_step`.
-        """
-        row = self.base(observation[None]).reshape(1, -1)
-        averages, pending_actions, past_values = memory or (np.empty(0),) * len(Memory._fields)
-        if estimator := self.estimator:
-            readings = estimator.standardize_readings(row)
-            if memory is None:
-                averages = readings.repeat(len(estimator.decays), axis=0)
-                pending_size = len(estimator.linear[0][0]) - averages.size
-                pending_actions = np.zeros(pending_size, np.float32)
-            averages = readings + estimator.decays[:, None] * (averages - readings)
-            features = np.concatenate([averages.ravel(), pending_actions], dtype=np.float32)
-            row[0, estimator.output_indices] = estimator.predict_states(features[None])[0]
-        if past := self.past_columns:
-            if memory is None:
-                initial_values = past.compute_initial_values(row)
-                past_values = initial_values.repeat(past.lags.max(initial=0), axis=0)
-            row[0, past.indices] = past_values[past.lags - 1, np.arange(len(past.lags))]
-        return row.reshape(self.output_shape), Memory(averages, pending_actions, past_values)
-
-    def record_step(self, memory: Memory, source_observation: Array, action: Array) -> Memory:
-        """Add the results of `translate_step` and the source's action to the next step's memory."""
-        averages, pending_actions, past_values = memory
-        action_row = self._clip_actions(action.reshape(1, -1))
-        if self.estimator and self.estimator.delay:
-            encoded_action = self.estimator.action_encoder.encode(action_row)[0]
-            pending_actions = _push_front(pending_actions, encoded_action)
-        if self.past_columns:
-            values = self.past_columns.compute_values(source_observation.reshape(1, -1), action_row)
-            past_values = _push_front(past_values, values)
-        return Memory(averages, pending_actions, past_values)
-
     def translate_rows(self, observations: Array, source_actions: Array, is_first: Array) -> Array:
         """Translate a log in time order, with the same result as step by step.
 
@@ -272,7 +218,7 @@ class StatefulMap:
         row_count = len(observations)
         is_first = np.concatenate([[True], is_first[1:]]).astype(bool)
         rows = self.base(observations).reshape(row_count, -1)
-        actions = self._clip_actions(source_actions.reshape(row_count, -1))
+        actions = self.clip_actions(source_actions.reshape(row_count, -1))
         if estimator := self.estimator:
             features = compute_history_features(
                 estimator.standardize_readings(rows),
@@ -293,15 +239,13 @@ class StatefulMap:
             )
         return rows.reshape(row_count, *self.output_shape)
 
-    def _clip_actions(self, actions: Array) -> Array:
-        """Clip flat actions (n, action_size) to the logged range, if they are continuous."""
+    def clip_actions(self, actions: Array) -> Array:
+        """Clip flat actions (..., action_size) to the logged range, if they are continuous."""
         encoder = self.action_encoder
         if not isinstance(encoder, ContinuousActionScaler):
             return actions
-        validate_row_shape("actions", actions, (encoder.low.size,))
+        if actions.shape[-1] != encoder.low.size:
+            raise ValueError(
+                f"action: found {actions.shape[-1]} columns; expected {encoder.low.size}"
+            )
         return np.minimum(np.maximum(actions, encoder.low.ravel()), encoder.high.ravel())
-
-
-def _push_front(queue: Array, entries: Array) -> Array:
-    """Return `entries` followed by `queue`, truncated to the length of `queue`."""
-    return np.concatenate([entries, queue])[: len(queue)]

@@ -14,6 +14,7 @@ from dynaae_np.logs import (
     select_columns_by_name,
     validate_numeric_array,
 )
+from dynaae_np.logs.arrays import convert_to_array
 from dynaae_np.map_serialization import deserialize_observation_map, serialize_observation_map
 from dynaae_np.mappings import ColumnMap, ObservationMap
 from dynaae_np.report import Report
@@ -106,7 +107,7 @@ class Translator:
         if inverse_map is None:
             return actions
         actions = select_columns_by_name(actions, self.source_action_names)
-        actions = validate_numeric_array("actions", actions)
+        actions = convert_to_array("actions", actions)
         translated = apply_in_batches(inverse_map, "actions", actions, inverse_map.input_shape)
         return translated.astype(actions.dtype if actions.dtype.kind == "f" else np.float64)
 

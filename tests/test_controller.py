@@ -93,7 +93,7 @@ def test_a_failed_step_leaves_the_memory_unchanged():
     controller(case.observations[0])
     with pytest.raises(ValueError, match="action: found NaN"):
         controller(case.observations[5])
-    with pytest.raises(ValueError, match=r"actions: found rows of shape \(3,\); expected \(2,\)"):
+    with pytest.raises(ValueError, match="action: found 3 columns; expected 2"):
         controller(case.observations[6])
     with pytest.raises(ValueError, match="one controller for each environment"):
         controller(case.observations)
