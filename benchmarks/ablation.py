@@ -1,158 +1,215 @@
-"""The poster's reward ablation on inverted digits, with this project's rows beside it."""
+"""The poster's reward ablation on inverted digits, and this project's restarts beside it."""
 
+from argparse import Namespace
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
-import dynaae_np as dynaae
-from dynaae_np.experiments import digits
-from dynaae_np.experiments.shifts import invert
-from dynaae_np.training import adapt_from_scratch
-from harness import result_tables, runner
-from harness.result_cache import TRAINING_CODE, ResultCache, Row
-from plots import plot_ablation
-from tasks.mnist_io import load_digits, resize_images
+import numpy as np
+from threadpoolctl import threadpool_limits
 
-# The poster's rows that omit terms of stage 3's loss. Its Model row has all three.
-ABLATION_OVERRIDES = {
-    "VAE": {"adversarial_weight": 0.0, "dynamics_weight": 0.0},
-    "Adversarial": {"dynamics_weight": 0.0},
-    "Dynamics": {"adversarial_weight": 0.0},
+from dynaae_np.poster import digits, stages
+from dynaae_np.poster.engine.fast import flatten_parameters, unflatten_parameters
+from dynaae_np.poster.networks import init_autoencoder, init_shared_networks
+from dynaae_np.poster.settings import Settings
+from dynaae_np.poster.types import Array, NetworkParameters
+from harness import result_tables, runner
+from harness.result_cache import PACKAGE_DIRECTORY, ResultCache, Row
+from plots import plot_ablation
+
+RESTARTS_ROW = "Model + restarts"  # the only row that is not the poster's
+ROW_OVERRIDES = {
+    "VAE": {"max_restart_count": 1, "adversarial_weight": 0.0, "dynamics_weight": 0.0},
+    "Adversarial": {"max_restart_count": 1, "dynamics_weight": 0.0},
+    "Dynamics": {"max_restart_count": 1, "adversarial_weight": 0.0},
+    "Model": {"max_restart_count": 1},
+    RESTARTS_ROW: {},
 }
-# The poster logs the expert's actions, which are the labels. Random actions remove that leak.
-VARIANTS_BY_ACTIONS = {
-    "expert": ("Const", *ABLATION_OVERRIDES, "Model", "Alignment + Model", "Default"),
-    "random": ("Dynamics", "Model", "Default"),
-}
+ROWS = ("Const", *ROW_OVERRIDES)
+ACTIONS = ("expert", "random")  # of the target's log. The expert's actions are the labels.
+PACKAGED_IMAGE_SIZE = 14
+FINGERPRINT_STEP_COUNT = 120  # past the learning rate's warm-up
 
 
 @dataclass(frozen=True)
-class AblationConfig:
+class Ablation:
     """The inputs that all seeds share."""
 
     train: digits.LabeledImages
     test: digits.LabeledImages
-    presets: dict[str, dynaae.Config]  # "poster" and "default"
-    training_cache: ResultCache  # source agents, and the rows that never run the alignment
-    alignment_cache: ResultCache  # the rows that call `adapt`
-    fine_tune_steps: int = dynaae.Config().target_steps  # of stage 3, after the alignment
+    settings: Settings
+    source_cache: ResultCache
+    row_cache: ResultCache
+
+    @classmethod
+    def open(
+        cls,
+        train: digits.LabeledImages,
+        test: digits.LabeledImages,
+        settings: Settings,
+        directory: Path,
+    ) -> Ablation:
+        """Open the caches in `directory` that belong to these inputs and to the current code."""
+        fingerprint = compute_source_fingerprint(train, settings)
+        step_counts = settings.source_steps, settings.policy_steps
+        source_cache = ResultCache.open(
+            directory, "ablation-source", *train, fingerprint, step_counts
+        )
+        code = PACKAGE_DIRECTORY / "poster", Path(__file__)
+        row_cache = ResultCache.open(directory, "ablation", *code, *train, *test, settings)
+        return cls(train, test, settings, source_cache, row_cache)
+
+
+def train_source(source: digits.DigitDomain, settings: Settings, seed: int) -> Array:
+    """Run stages 1 and 2 as `python -m dynaae_np.poster` does, and return the parameter vector."""
+    rng, _ = np.random.default_rng(seed).spawn(2)
+    networks, _ = stages.fit_source_and_policy(
+        source.transitions, source.demonstrations, settings, rng
+    )
+    return flatten_parameters(networks)
+
+
+def compute_source_fingerprint(train: digits.LabeledImages, settings: Settings) -> Array:
+    """Return the weights after a short run of stages 1 and 2.
+
+    The three stages share their files, so a hash of those would change with stage 3 too.
+    """
+    source_images, target_images = digits.halves(train, seed=0)
+    short = replace(
+        settings, source_steps=FINGERPRINT_STEP_COUNT, policy_steps=FINGERPRINT_STEP_COUNT
+    )
+    return train_source(digits.make_domain(source_images, target_images, seed=0), short, seed=0)
 
 
 class Trial:
-    """The two domains for one seed and one kind of logged actions, "expert" or "random"."""
+    """One seed's domains and source networks, which all rows share."""
 
-    def __init__(self, config: AblationConfig, seed: int, actions: str) -> None:
-        self.config = config
+    def __init__(self, ablation: Ablation, seed: int) -> None:
+        self.ablation = ablation
         self.seed = seed
-        self.actions = actions
-        source_images, target_images, test = runner.split_dataset(config.train, config.test, seed)
-        is_expert = actions == "expert"
-        self.source = digits.make_world(source_images, test, seed, expert=is_expert)
-        self.target = digits.make_world(target_images, test, seed, invert, expert=is_expert)
-
-    def get_source_agent(self, preset: str) -> dynaae.Agent:
-        """Run stages 1 and 2 under `preset`, or load their cached result."""
-        train = partial(
-            dynaae.train,
-            self.source.log,
-            self.source.demonstrations,
-            seed=self.seed,
-            config=self.config.presets[preset],
+        source_images, target_images, test = runner.split_dataset(
+            ablation.train, ablation.test, seed
         )
-        key = (preset, self.actions, self.seed)
-        return self.config.training_cache.get_or_train_agent(key, train)
-
-    def compute_metrics(self, reward: float, source_agent: dynaae.Agent) -> Row:
-        """Normalise a target reward: 0 is the best constant action's, and 1 is the source's."""
-        source_reward = self.source.reward(source_agent)
-        baseline_reward = self.target.constant_reward
-        return {
-            "reward": reward,
-            "source_reward": source_reward,
-            "normalized_return": (reward - baseline_reward) / (source_reward - baseline_reward),
+        self.source = digits.make_domain(source_images, test, seed)
+        self.targets = {
+            actions: digits.make_domain(
+                target_images, test, seed, digits.invert, expert=actions == "expert"
+            )
+            for actions in ACTIONS
         }
 
-    def run_ablation(self, variant: str) -> Row:
-        """Measure Const, or stage 3 from scratch without some of its terms, unvalidated."""
-        source_agent = self.get_source_agent("poster")
-        if variant == "Const":
-            return self.compute_metrics(self.target.constant_reward, source_agent)
-        config = replace(source_agent.config, **ABLATION_OVERRIDES[variant])
-        agent = adapt_from_scratch(source_agent, self.target.log, seed=self.seed, config=config)
-        return self.compute_metrics(self.target.reward(agent), source_agent)
-
-    def run_adaptation(self, variant: str) -> Row:
-        """Measure Model, Alignment + Model or Default through `adapt`, which validates them."""
-        source_agent = self.get_source_agent("default" if variant == "Default" else "poster")
-        config = source_agent.config
-        if variant == "Alignment + Model":
-            config = replace(
-                config,
-                matching=True,
-                target_steps=self.config.fine_tune_steps,
-                target_rate=self.config.presets["default"].target_rate,
-            )
-        reward_curve = []
-
-        def record_reward(step: int, agent: dynaae.Agent) -> None:
-            reward_curve.append(f"{step}:{self.target.reward(agent):.3f}")
-
-        callback = record_reward if variant == "Model" else None
-        agent = runner.adapt_without_raising(
-            source_agent, self.target.log, seed=self.seed, config=config, watch=callback
+    @cached_property
+    def source_networks(self) -> NetworkParameters:
+        """The result of stages 1 and 2, which is trained once and cached on disk."""
+        settings = self.ablation.settings
+        (vector,) = self.ablation.source_cache.get_or_compute_arrays(
+            [self.seed], lambda: [train_source(self.source, settings, self.seed)]
         )
-        metrics = self.compute_metrics(self.target.reward(agent), source_agent)
-        return metrics | {"aligned": agent.report.aligned, "curve": " ".join(reward_curve)}
+        rng = np.random.default_rng(0)
+        template = init_autoencoder(self.source.images[0].size, settings, rng)
+        template |= init_shared_networks(len(digits.QUARTER_TURNS), settings, rng)
+        return unflatten_parameters(vector, template)
+
+    def run_stage_3(self, row: str, actions: str) -> Row:
+        """Adapt, and then measure the reward of the selected restart and of every restart."""
+        target = self.targets[actions]
+        settings = replace(self.ablation.settings, **ROW_OVERRIDES[row])
+        _, rng = np.random.default_rng(self.seed).spawn(2)
+        observations = self.source.transitions.observations
+        best, restarts = stages.fit_target_with_restarts(
+            self.source_networks, observations, target.transitions, settings, rng
+        )
+
+        def compute_reward(restart: stages.Restart) -> float:
+            return target.compute_reward(self.source_networks | restart.networks, target.scaler)
+
+        return {
+            "reward": compute_reward(best),
+            "near_chance": best.is_near_chance,
+            "rewards": [compute_reward(restart) for restart in restarts],
+            "losses": [restart.discriminator_loss for restart in restarts],
+        }
+
+    def get_stage_3_result(self, row: str, actions: str) -> Row:
+        """Return the cached result of `run_stage_3`."""
+        if ROW_OVERRIDES[row].get("dynamics_weight") == 0:
+            actions = "random"  # no other term reads the actions, so one run serves both columns
+        run = partial(self.run_stage_3, row, actions)
+        return self.ablation.row_cache.get_or_compute_value((row, actions, self.seed), run)
+
+    def measure_row(self, row: str, actions: str, has_restarts_row: bool) -> Row:
+        """Return the measured columns of one row of the CSV file."""
+        source_reward = self.source.compute_reward(self.source_networks, self.source.scaler)
+        columns = {"source_reward": source_reward}
+        if row == "Const":
+            return columns | {"reward": self.targets[actions].constant_reward}
+        if row == "Model" and has_restarts_row:  # the first restart is the same run
+            first_reward = self.get_stage_3_result(RESTARTS_ROW, actions)["rewards"][0]
+            return columns | {"reward": first_reward}
+        result = self.get_stage_3_result(row, actions)
+        columns["reward"] = result["reward"]
+        if row == RESTARTS_ROW:
+            columns["near_chance"] = result["near_chance"]
+            columns["restart_rewards"] = " ".join(f"{value:.4f}" for value in result["rewards"])
+            columns["restart_losses"] = " ".join(f"{value:.4f}" for value in result["losses"])
+        return columns
 
 
-def run_job(config: AblationConfig, seed: int, actions: str) -> list[Row]:
-    """Return the row of every variant for one seed and one kind of logged actions."""
-    trial = Trial(config, seed, actions)
-    rows = []
-    for variant in VARIANTS_BY_ACTIONS[actions]:
-        key = {"variant": variant, "target_actions": actions, "seed": seed}
-        if variant == "Const" or variant in ABLATION_OVERRIDES:
-            compute_row = partial(trial.run_ablation, variant)
-            rows.append(config.training_cache.get_or_compute_row(key, compute_row))
-        else:
-            compute_row = partial(trial.run_adaptation, variant)
-            rows.append(config.alignment_cache.get_or_compute_row(key, compute_row))
-    return rows
+def run_job(ablation: Ablation, seed: int, rows: list[str], all_actions: list[str]) -> list[Row]:
+    """Measure `rows` under each of `all_actions`, for one seed."""
+    trial = Trial(ablation, seed)
+    return [
+        ablation.row_cache.get_or_compute_row(
+            {"variant": row, "target_actions": actions, "seed": seed},
+            partial(trial.measure_row, row, actions, RESTARTS_ROW in rows),
+        )
+        for actions in all_actions
+        for row in rows
+    ]
+
+
+def load_splits(options: Namespace) -> tuple[digits.LabeledImages, ...]:
+    """Load the training and test images that `--digits` and `--size` select."""
+    if not options.digits and options.size == PACKAGED_IMAGE_SIZE:
+        return digits.load_mnist()
+    from tasks import mnist_io  # it imports the package's readers
+
+    splits = mnist_io.load_digits(options.digits) if options.digits else digits.load_mnist()
+    return tuple(mnist_io.resize_images(split, options.size) for split in splits)
 
 
 def main() -> None:
-    """Run the ablation, print its table, and write its CSV file and figure."""
+    """Run the ablation, print its tables, and write its CSV file and figure."""
     parser = runner.build_parser(__doc__)
+    parser.add_argument(
+        "--rows", dest="cases", nargs="*", choices=ROWS, default=ROWS, help="default: all"
+    )
+    parser.add_argument(
+        "--actions", nargs="+", choices=ACTIONS, default=ACTIONS, help="the target's; default: both"
+    )
     parser.add_argument("--quick", action="store_true", help="one seed and short schedules")
     parser.add_argument("--digits", type=Path, help="a directory of IDX files, or a Keras .npz")
-    parser.add_argument("--size", type=int, default=14, help="image width in pixels (default: 14)")
+    parser.add_argument(
+        "--size", type=int, default=PACKAGED_IMAGE_SIZE, help="image width (default: %(default)s)"
+    )
     options = parser.parse_args()
 
-    splits = load_digits(options.digits) if options.digits else digits.load_mnist()
-    train, test = (resize_images(split, options.size) for split in splits)
-    poster = dynaae.Config.preset("poster")
-    default = dynaae.Config.preset("default")
+    settings = Settings()
     seeds = runner.REPORTED_SEEDS
     if options.quick:
-        poster = replace(poster, source_steps=1500, policy_steps=500, target_steps=1200)
-        default = replace(default, source_steps=800)
+        settings = Settings(
+            source_steps=1000, policy_steps=300, target_steps=600, max_restart_count=3
+        )
         seeds = seeds[:1]
-    seeds = options.seeds or seeds
-    presets = {"poster": poster, "default": default}
+    options.seeds = options.seeds or seeds
+    with threadpool_limits(1):  # as in the workers, so that the fingerprint is reproducible
+        ablation = Ablation.open(*load_splits(options), settings, options.out)
 
-    inputs = (*train, *test, presets)
-    training_cache = ResultCache.open(
-        options.out, "ablation-training", *TRAINING_CODE, Path(__file__), *inputs
-    )
-    alignment_cache = runner.open_result_cache("ablation", options, *inputs)
-    config = AblationConfig(train, test, presets, training_cache, alignment_cache)
-    jobs = [(config, seed, actions) for actions in VARIANTS_BY_ACTIONS for seed in seeds]
-    rows = runner.run_jobs(run_job, jobs, options.workers)
-
-    path = runner.write_results("ablation", rows, alignment_cache, options.record)
-    results = result_tables.read_results(path)
-    print(result_tables.format_ablation_table(results))
-    plot_ablation(results, path.with_suffix(".png"))
+    jobs = [(ablation, seed, options.cases, options.actions) for seed in options.seeds]
+    order = {"variant": ROWS, "target_actions": ACTIONS}
+    if path := runner.run_benchmark("ablation", options, ablation.row_cache, run_job, jobs, order):
+        result_tables.print_tables(path)
+        plot_ablation(result_tables.read_results(path), path.with_suffix(".png"))
 
 
 if __name__ == "__main__":

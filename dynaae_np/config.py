@@ -112,8 +112,14 @@ def _select_fields(record: Config | Settings, record_type: type) -> dict[str, An
     return {name: value for name, value in asdict(record).items() if name in names}
 
 
-# The published recipe, with this project's PCA, joint cloning and alignment switched off.
-POSTER_CONFIG = Config(
-    features=1024, cloning_weight=0.0, matching=False, **_select_fields(Settings(), Config)
+POSTER_CONFIG = replace(
+    Config(**_select_fields(Settings(), Config)),
+    # This project's PCA, joint cloning and alignment are switched off.
+    features=1024,
+    cloning_weight=0.0,
+    matching=False,
+    # `adapt` does not restart, and a longer stage 3 more often leaves a poor local minimum.
+    target_steps=6000,
+    target_rate=3e-3,
 )
 PRESETS = {"default": Config(), "poster": POSTER_CONFIG}

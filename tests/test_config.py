@@ -1,12 +1,13 @@
 """Validation of `Config`."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 import pytest
 
 from dynaae_np import Config
+from dynaae_np.poster.settings import Settings
 
 
 def test_numpy_scalars_become_json_serializable():
@@ -48,3 +49,18 @@ def test_ineffective_settings_raise_value_error(changes, expected_field):
         valid.validate_adaptation_settings()
     with pytest.raises(ValueError, match=f"^{expected_field}: "):
         Config(**changes).validate_adaptation_settings()
+
+
+def test_a_new_weight_counts_as_a_target_loss():
+    @dataclass(frozen=True)
+    class ExtendedConfig(Config):
+        shrinkage_weight: float = field(default=0.0, metadata={"stage": "adapt", "minimum": 0})
+
+    assert not ExtendedConfig().has_target_loss
+    assert ExtendedConfig(shrinkage_weight=0.1).has_target_loss
+
+
+def test_poster_preset_is_the_posters_recipe_with_a_longer_stage_3():
+    expected = Settings(target_steps=6000, target_rate=3e-3)
+    assert Config.preset("poster").poster_settings == expected
+    assert Config(width=7).poster_settings.width == 7

@@ -4,6 +4,7 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import dynaae_np as dynaae
@@ -39,10 +40,10 @@ def test_method_tutorial_improves_on_the_unadapted_policy():
     namespace = {}
     for block in re.findall(r"```python\n(.*?)```", text, flags=re.DOTALL):
         exec(block, namespace)
-    target = namespace["target"]
-    assert namespace["source"].reward(namespace["source_agent"]) > 0.85
-    assert target.reward(namespace["source_agent"]) < 0.45
-    assert target.reward(namespace["adapted_agent"]) > 0.45
+    assert namespace["source_reward"] > 0.85
+    assert namespace["unadapted_reward"] < 0.45
+    assert namespace["adapted_reward"] > 0.45
+    assert namespace["dimmed"].transitions.observations.dtype == np.float32
     assert namespace["walk_accuracy"] > 0.9
 
 

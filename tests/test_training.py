@@ -9,6 +9,7 @@ import pytest
 
 import dynaae_np as dynaae
 from dynaae_np.perturbation import AdversarialPerturbation, PerturbationSettings
+from dynaae_np.poster import stages
 from dynaae_np.training import TrainingSettings, adapt_from_scratch, train
 from synthetic_systems import make_skewed_system
 
@@ -122,6 +123,16 @@ def test_adapt_from_scratch_does_not_inherit_a_validation_result(small_agent):
     assert adapted.report.score is None
     assert len(adapted.report.curves["target/next_observation"]) == 3
     assert adapted.act(target.observations).shape == (200,)
+
+
+def test_adapt_from_scratch_restarts_and_reports_the_discriminators_loss(small_agent, monkeypatch):
+    monkeypatch.setattr(stages, "NEAR_CHANCE_LOSS", np.inf)  # so that every restart runs
+    target, _ = make_skewed_system(1, count=200)
+    report = adapt_from_scratch(small_agent, target, config=STAGE_3_CONFIG, restarts=3).report
+    assert "restarts run: 3" in report.verdict
+    assert report.measures == {"discriminator_loss": report.curves["target/discriminator"][-1]}
+    with pytest.raises(ValueError, match="^restarts: found 0"):
+        adapt_from_scratch(small_agent, target, config=STAGE_3_CONFIG, restarts=0)
 
 
 def test_adapt_from_scratch_requires_a_loss_and_source_samples(small_agent):

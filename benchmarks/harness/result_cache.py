@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import dynaae_np as dynaae
-from dynaae_np.types import Array
+from dynaae_np.poster.types import Array
 
 PACKAGE_DIRECTORY = Path(dynaae.__file__).parent
 TASKS_DIRECTORY = Path(__file__).parent.parent / "tasks"

@@ -139,31 +139,39 @@ def make_robot_formatters(rows: Rows, format_cell: CellFormatter) -> dict[str, C
 def format_ablation_table(rows: Rows) -> str:
     """Format the poster's ablation, under the expert's actions and under random ones."""
 
-    def format_reward(runs: Rows, column: str) -> str:
-        mean_text = format_statistic(runs, column, 3)
-        return mean_text and f"{mean_text} ± {format_statistic(runs, column, 3, pstdev)}"
+    def format_rewards(runs: Rows, column: str) -> list[str]:
+        groups = [select_rows(runs, target_actions=actions) for actions in ("expert", "random")]
+        return [
+            f"{format_statistic(group, column)} ± {format_statistic(group, column, 2, pstdev)}"
+            if group
+            else ""
+            for group in groups
+        ]
 
-    def format_cells(runs: Rows) -> list[str]:
-        returns = get_column(runs, "normalized_return")
-        recovered_count = sum(value >= RETURN_BIN_EDGES[-1] for value in returns)
-        recovered = f"{recovered_count}/{len(runs)}" if runs else ""
-        return [format_reward(runs, "reward"), recovered, format_pass_count(runs)]
+    lines = [
+        [variant, PUBLISHED_REWARDS.get(variant, ""), *format_rewards(runs, "reward")]
+        for (variant,), runs in group_rows(rows, "variant").items()
+    ]
+    one_row_per_source = [runs[0] for runs in group_rows(rows, "seed", "target_actions").values()]
+    lines.append(["In the source", "", *format_rewards(one_row_per_source, "source_reward")])
+    return format_markdown_table(["Row", "Poster", "Expert actions", "Random actions"], lines)
 
-    lines = []
-    for (variant,), runs in group_rows(rows, "variant").items():
-        line = [variant, PUBLISHED_REWARDS.get(variant, "")]
-        for actions in ("expert", "random"):
-            line += format_cells(select_rows(runs, target_actions=actions))
-        lines.append(line)
-    for variant, label in (("Model", "Source, `poster` preset"), ("Default", "Source, default")):
-        line = [label, ""]
-        for actions in ("expert", "random"):
-            runs = select_rows(rows, variant=variant, target_actions=actions)
-            line += [format_reward(runs, "source_reward"), "", ""]
-        lines.append(line)
-    counts = ["Recovered", "Aligned"]
-    header = ["Row", "Poster", "Expert actions", *counts, "Random actions", *counts]
-    return format_markdown_table(header, lines)
+
+def format_restarts_table(rows: Rows) -> str:
+    """Format the outcome and the cost of the ablation's restarts."""
+
+    def format_restart_counts(runs: Rows) -> str:
+        counts = [len(run["restart_rewards"].split()) for run in runs]
+        return f"{mean(counts):.1f} ({max(counts)})"
+
+    formatters = {
+        "Seeds": count_seeds,
+        "Mean reward (worst)": lambda runs: format_mean_and_worst(runs, "reward", 3),
+        "Near chance": lambda runs: format_pass_count(runs, "near_chance"),
+        "Mean restarts (most)": format_restart_counts,
+    }
+    rows = [row for row in rows if row.get("restart_rewards")]
+    return format_grouped_table(rows, {"target_actions": "Target's actions"}, formatters)
 
 
 def format_shifts_table(rows: Rows) -> str:
@@ -379,7 +387,7 @@ def format_error_bar_table(results: dict[str, Rows]) -> str:
 
 # For each CSV file, its tables under their names in the documentation's markers.
 BENCHMARK_TABLES = {
-    "ablation": {"ablation": format_ablation_table},
+    "ablation": {"ablation": format_ablation_table, "restarts": format_restarts_table},
     "shifts": {"shifts": format_shifts_table},
     "control": {"control": format_control_table},
     "robots": {

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 import dynaae_np as dynaae
-from dynaae_np.experiments import digits
+from dynaae_np.poster import digits
 from harness.result_cache import PACKAGE_DIRECTORY, TASKS_DIRECTORY, ResultCache, Row
 from harness.result_tables import RESULTS_DIRECTORY
 

@@ -1,41 +1,79 @@
-"""The ablation's rows, caches, table and figure, on little data and short schedules."""
+"""The ablation's rows, caches, tables and figure, on short schedules."""
 
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
+
+import pytest
 
 import ablation
-import dynaae_np as dynaae
-from dynaae_np.experiments import digits
+from dynaae_np.poster import digits, objectives, stages
+from dynaae_np.poster.settings import Settings
 from harness import result_tables, runner
-from harness.result_cache import ResultCache
 from plots import plot_ablation
 
+SEED = 101
+TINY_SETTINGS = Settings(
+    width=8, encoder_width=8, source_steps=5, policy_steps=5, target_steps=5, max_restart_count=2
+)
 
-def test_ablation_produces_every_row_and_caches_training_apart(tmp_path):
-    images, _, test = runner.split_dataset(*digits.load_mnist(), 100)
-    poster = dynaae.Config.preset("poster")
-    presets = {
-        "poster": replace(poster, source_steps=300, policy_steps=300, target_steps=8),
-        "default": dynaae.Config(source_steps=200, target_steps=0),
-    }
-    config = ablation.AblationConfig(
-        images.select_rows(slice(1300)),
-        test,
-        presets,
-        training_cache=ResultCache.open(tmp_path, "training"),
-        alignment_cache=ResultCache.open(tmp_path, "alignment"),
-        fine_tune_steps=8,
-    )
-    rows = ablation.run_job(config, 100, "expert")
 
+@pytest.fixture(scope="module")
+def train():
+    images, _ = digits.load_mnist()
+    return images.select_rows(slice(12_000))
+
+
+@pytest.fixture
+def open_ablation(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(ablation, "FINGERPRINT_STEP_COUNT", 3)
+    return lambda settings: ablation.Ablation.open(train, train, settings, tmp_path)
+
+
+def test_model_beats_each_ablated_row_and_the_constant(open_ablation):
+    """The seed is fixed, since on some seeds Model ends in a poor local minimum."""
+    settings = Settings(source_steps=600, policy_steps=200, target_steps=500)
+    published_rows = list(result_tables.PUBLISHED_REWARDS)
+    rows = ablation.run_job(open_ablation(settings), SEED, published_rows, ["random"])
     rewards = {row["variant"]: row["reward"] for row in rows}
-    assert len(rewards) == 7
-    assert rewards["Alignment + Model"] > rewards["Model"] + 0.2
-    assert len(list(config.training_cache.directory.glob("*.json"))) == 4
-    assert len(list(config.alignment_cache.directory.glob("*.json"))) == 3
+    model_reward = rewards.pop("Model")
+    assert list(rewards) == ["Const", "VAE", "Adversarial", "Dynamics"]
+    assert model_reward > max(rewards.values()) + 0.15
 
-    path = runner.write_results("ablation", rows, config.alignment_cache, False)
+
+def test_every_row_is_tabulated_and_model_is_the_first_restart(open_ablation, monkeypatch):
+    monkeypatch.setattr(stages, "NEAR_CHANCE_LOSS", 10.0)  # so that every restart runs
+    inputs = open_ablation(TINY_SETTINGS)
+    rows = ablation.run_job(inputs, SEED, ablation.ROWS, ablation.ACTIONS)
+    *_, model, restarts = rows
+    separate_run = ablation.Trial(inputs, SEED).run_stage_3("Model", "random")
+    assert separate_run["rewards"] == [model["reward"]]
+    assert restarts["restart_losses"].split()[0] == f"{separate_run['losses'][0]:.4f}"
+
+    path = runner.write_results("ablation", rows, inputs.row_cache, False)
     results = result_tables.read_results(path)
+    constant = f"{rows[0]['reward']:.2f} ± 0.00"
     table = result_tables.format_ablation_table(results)
-    assert f"| Const | 0.40 ± 0 | {rewards['Const']:.3f} ± 0.000 | 0/1 |  |" in table
-    plot_ablation(results, tmp_path / "ablation.png")
-    assert (tmp_path / "ablation.png").read_bytes().startswith(b"\x89PNG")
+    assert f"| Const | 0.40 ± 0 | {constant} | {constant} |" in table
+    assert result_tables.format_restarts_table(results).count("| 0/1 | 2.0 (2) |") == 2
+    plot_ablation(results, path.with_suffix(".png"))
+    assert path.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_only_a_change_to_stage_1_or_2_retrains_the_source(open_ablation, monkeypatch):
+    expected = open_ablation(TINY_SETTINGS).source_cache
+    monkeypatch.setattr(stages, "compute_target_loss", None)
+    assert open_ablation(replace(TINY_SETTINGS, dynamics_weight=9)).source_cache == expected
+    assert open_ablation(replace(TINY_SETTINGS, policy_steps=6)).source_cache != expected
+    monkeypatch.setattr(objectives, "compute_mae", objectives.compute_mse)
+    assert open_ablation(TINY_SETTINGS).source_cache != expected
+
+
+def test_ablation_imports_only_the_poster():
+    script_directory = str(Path(ablation.__file__).parent)
+    program = (
+        f"import sys; sys.path += [{script_directory!r}]; import ablation; print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert {name.split(".")[1] for name in modules if name.startswith("dynaae_np.")} == {"poster"}

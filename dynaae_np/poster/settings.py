@@ -23,13 +23,13 @@ class Settings:
     cloning_batch: int = 128
 
     # Target adaptation (stage 3).
-    target_steps: int = 6000
+    target_steps: int = 1200  # by then a run has selected its local minimum
     target_batch: int = 64
-    target_rate: float = 3e-3  # Adam's peak learning rate
+    target_rate: float = 5e-3  # Adam's peak learning rate
     momentum: float = 0.5  # Adam's beta1
     reconstruction_weight: float = 1.0
     adversarial_weight: float = 0.04
     dynamics_weight: float = 3.0  # of the next-observation loss
 
     # This project's addition. The poster runs stage 3 once.
-    max_restart_count: int = 10
+    max_restart_count: int = 16

@@ -14,8 +14,8 @@ from dynaae_np.poster.settings import Settings
 
 @dataclass(frozen=True)
 class ShortSettings(Settings):
-    source_steps: int = 200
-    policy_steps: int = 200
+    source_steps: int = 300
+    policy_steps: int = 300
     target_steps: int = 10
 
 
@@ -34,7 +34,7 @@ def test_command_prints_the_rewards_and_the_verdict_and_draws(tmp_path, monkeypa
     output = capsys.readouterr().out
     rewards = dict(re.findall(r"^  (\S.*?) +([\d.]+)$", output, flags=re.MULTILINE))
     assert list(rewards) == ["source", "target, unadapted", "target, adapted"]
-    assert float(rewards["source"]) > 0.7
+    assert float(rewards["source"]) > 0.75
     assert float(rewards["target, unadapted"]) < 0.45
     assert status == 3
     assert re.search("Not near chance.*restarts run: 2", output)
