@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Dict
 
 import dynaae_np as dynaae
 from dynaae_np import gym
@@ -19,6 +20,7 @@ from dynaae_np.alignment.validation.behavior import (
 from dynaae_np.gym import calibration
 from dynaae_np.gym.exploration import NoisyPolicy
 from dynaae_np.logs import fit_shared_action_encoder
+from dynaae_np.mappings import ColumnMap
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.translation import run_alignment
 from synthetic_systems import REDUCED_SEARCH_SETTINGS, get_codes, make_arm_transitions
@@ -69,12 +71,56 @@ def test_policy_that_terminates_only_in_the_target_is_a_behavior_mismatch():
     with pytest.raises(dynaae.AlignmentError) as caught:
         calibrate(FragileEnv(example.make_source_env()))
     assert get_codes(caught.value.translator.report) == ["behavior_mismatch"]
+    assert len(caught.value.logs[0]) == 4000 // 3 and caught.value.logs[-1].terminated.any()
 
 
 def test_source_logs_need_one_of_the_policy():
     random_log = gym.collect(example.make_source_env(), 500)
     with pytest.raises(ValueError, match="no log follows `policy`"):
         calibrate(example.make_target_env(), [random_log])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"map_actoins": True}, "map_actoins"),
+        ({"map_actions": "no"}, "map_actions: found 'no'"),
+        ({"known_columns": {"observation[0]": "knee"}}, "found 'knee'"),
+        ({"initial": dynaae.Translator(ColumnMap([0], [1], [0], (1,), (1,)))}, "initial: maps"),
+        ({"config": {"features": 8}}, "config: found a dict"),
+        ({"settings": 1}, "settings: found a int"),
+        ({"exploration_policy": "random"}, "exploration_policy: found a str"),
+        ({"policy": lambda _: np.zeros(9)}, r"policy: .*\(9,\)"),
+    ],
+)
+def test_invalid_option_costs_no_step(options, message):
+    source = gym.collect(example.make_source_env(), 50, example.hold_pose)
+    target_env = MonitoredEnv(example.make_target_env())
+    with pytest.raises((TypeError, ValueError), match=message) as caught:
+        gym.calibrate_translator(source, target_env, **{"policy": example.hold_pose} | options)
+    assert target_env.step_count == 0 and caught.value.logs == []
+
+
+def test_recurrent_policy_of_a_dict_source_is_calibrated_despite_an_outlier():
+    def split_observation(env):
+        parts = {"first": slice(1), "rest": slice(1, None)}
+        space = env.observation_space
+        spaces = {key: Box(-np.inf, np.inf, space.low[part].shape) for key, part in parts.items()}
+        return gymnasium.wrappers.TransformObservation(
+            env, lambda row: {key: row[part] for key, part in parts.items()}, Dict(spaces)
+        )
+
+    def policy(arrays):
+        return example.hold_pose(np.r_[arrays["first"], arrays["rest"]]), np.zeros((1, 8))
+
+    monitor = MonitoredEnv(example.make_source_env())
+    target_env = gymnasium.wrappers.TransformObservation(
+        monitor, lambda row: row + 65535 * (monitor.step_count % 666 == 30), None
+    )
+    source_env = split_observation(example.make_source_env())
+    translator = gym.calibrate_translator(source_env, target_env, policy, 4000, settings=SETTINGS)
+    assert translator.source_names[0] == "first[0]"
+    assert "Outlier rows dropped from the target" in translator.report.verdict
 
 
 def test_too_few_steps_raise_value_error():

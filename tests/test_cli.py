@@ -15,6 +15,7 @@ from matplotlib.image import imread
 
 import dynaae_np as dynaae
 from dynaae_np import cli
+from dynaae_np.cli.advice import format_advice
 from dynaae_np.cli.parser import parse_known_column
 from dynaae_np.experiments import digits
 from dynaae_np.mappings import ColumnMap
@@ -232,11 +233,37 @@ def test_export_replaces_its_own_output(run_command, small_agent, rng):
     np.testing.assert_allclose(actual, small_agent.translate(observations), atol=1e-4)
 
 
-def test_exporting_an_unaligned_translator_says_so(run_command):
+def test_exporting_an_unaligned_translator_keeps_the_existing_model(run_command):
+    run_command("export translator.npz -o model.onnx")
+    expected = Path("model.onnx").read_bytes()
     report = dynaae.Report("Not aligned: noise", 0.0, False)
     dynaae.Translator(ColumnMap([0], [1], [0], (1,), (1,)), report=report).save("t.npz")
     result = run_command("export t.npz -o model.onnx")
     assert result.status == 3 and "Not aligned: noise" in result.stdout
+    assert Path("model.onnx").read_bytes() == expected and Path("model.unaligned.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("logs", "flag"),
+    [("source.npz log.csv", " --target-actions"), ("log.csv target.npz", " --actions")],
+)
+def test_advice_names_the_flag_of_the_log(run_command, logs, flag):
+    write_table("log.csv", get_columns(dynaae.Transitions.load("source.npz"), "abc"))
+    error = run_command(f"align {logs} -o t.npz").stderr
+    assert flag in error and error.count("--") == 1 and "actions=" not in error
+
+
+@pytest.mark.parametrize(
+    ("command", "message", "expected"),
+    [
+        ("align", "Pass map_actions=True.", "Pass --map-actions."),
+        ("validate", "Use known_columns", "Use dynaae align --known"),
+        ("train", "pass discrete_actions=False", "pass --no-discrete-actions"),
+        ("align", "map_actions.csv: 'known_columns'", "map_actions.csv: 'known_columns'"),
+    ],
+)
+def test_advice_replaces_arguments_but_no_name_or_path(command, message, expected):
+    assert format_advice(message, command) == expected
 
 
 @pytest.mark.parametrize(

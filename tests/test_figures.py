@@ -67,6 +67,16 @@ def test_sensor_plot_labels_are_plain_text_without_overlap_or_clipping(report):
         assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
 
 
+def test_sensor_plot_is_bounded_for_long_names_and_many_sensors():
+    name = "start\n" + "x" * 5000 + "end"
+    rows = [make_sensor_row(name, (name, 1.0, 1.0))] * 300
+    figure = figures.sensors(dynaae.Report("", sensors=rows, unused=list(map(str, range(900)))))
+    assert max(figure.get_size_inches()) * figures.DPI < 5000
+    axes = figure.axes[0]
+    assert re.fullmatch(r"start\?x+…x+end", axes.get_yticklabels()[0].get_text())
+    assert "At most 128 sensors" in axes.get_title()
+
+
 def test_latent_plot_colors_points_by_the_agents_action(small_agent):
     target, _ = make_skewed_system(1, count=300)
     figure = figures.latents(small_agent, target)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from gymnasium.utils.env_checker import check_env
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from gymnasium.wrappers import ClipAction, TransformObservation
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import ClipAction, TransformObservation, TransformReward, vector
 
 from dynaae_np import Translator, gym
 from dynaae_np.experiments import digits
@@ -79,6 +79,46 @@ def test_no_transition_spans_a_reset(mode):
     assert len(log) == 50 and set(log.actions) == {5, 6}
     assert set(log.observations.ravel()) == {0, 1, 2}
     np.testing.assert_array_equal(log.next_observations, log.observations + 1)
+
+
+@pytest.mark.parametrize("mode", [None, *AutoresetMode])
+def test_the_log_has_episodes_rewards_and_terminations(mode):
+    log = gym.collect(vectorize(CounterEnv, mode), 18)
+    np.testing.assert_array_equal(log.step_index, log.observations.ravel())
+    np.testing.assert_array_equal(np.bincount(log.episode_index), [3] * 6)
+    np.testing.assert_array_equal(log.rewards, log.actions)
+    assert not log.terminated.any()  # its episodes are truncated
+
+
+def test_a_reward_of_none_is_collected_but_has_no_return():
+    env = TransformReward(CounterEnv(), lambda _: None)
+    assert gym.collect(env, 5).rewards is None
+    with pytest.raises(ValueError, match="reward None"):
+        gym.mean_return(env)
+
+
+def test_final_observations_are_read_from_a_list_of_infos():
+    log = gym.collect(vector.DictInfoToList(vectorize(CounterEnv, AutoresetMode.SAME_STEP)), 20)
+    np.testing.assert_array_equal(log.next_observations, log.observations + 1)
+
+
+def test_random_actions_are_independent_of_the_environments_noise():
+    env = gymnasium.make("Pendulum-v1")
+    logs = [gym.collect(env, 1, seed=seed) for seed in range(100)]
+    first_rows = [(log.observations[0, 1], log.actions.item()) for log in logs]
+    assert abs(np.corrcoef(first_rows, rowvar=False)[0, 1]) < 0.3
+
+
+@pytest.mark.parametrize("kind", ["sync", "async", "outer"])
+def test_a_vector_log_holds_the_clipped_action(kind):
+    def make_env():
+        env = EchoEnv(Box(-1, 1, (1,)))
+        return env if kind == "outer" else ClipAction(env)
+
+    env = (AsyncVectorEnv if kind == "async" else SyncVectorEnv)([make_env] * 2)
+    log = gym.collect(vector.ClipAction(env) if kind == "outer" else env, 2, lambda _: [5, -0.5])
+    env.close()
+    assert log.actions.tolist() == log.next_observations.tolist() == [[1], [-0.5]]
 
 
 def test_the_autoreset_attribute_overrides_shared_metadata():
@@ -159,6 +199,8 @@ def test_collecting_is_seeded():
     [
         (lambda: gym.collect("Pendulum-v1", 5, seed=-1), "seed: found -1"),
         (lambda: gym.collect("Pendulum-v1", 0), "steps: found 0"),
+        (lambda: gym.collect("Pendulum-v1", 10**8), "steps: .* the limit is"),
+        (lambda: gym.collect("Pendulum-v1", 5, 3), "policy: found a int"),
         (lambda: gym.collect(3, 5), "env: found a int"),
         (lambda: gym.mean_return("Pendulum-v1", episodes=0), "episodes: found 0"),
         (lambda: gym.mean_return(SyncVectorEnv([CounterEnv])), "found a SyncVectorEnv"),

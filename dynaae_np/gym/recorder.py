@@ -9,6 +9,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector.utils import batch_space, create_empty_array, iterate
 
 from dynaae_np.gym.rollouts import (
     Step,
@@ -64,14 +65,17 @@ class Recorder:
                     valid_rows.append(len(steps) - 1)
         finally:
             if valid_rows:
-                self.logs.append(convert_to_transitions(env, steps).take(np.array(valid_rows)))
+                log = convert_to_transitions(env, steps).take(np.array(valid_rows))
+                log.incomplete_row_count = len(steps) - len(log)
+                self.logs.append(log)
         if not valid_rows:
             raise ValueError(f"target_env: all {step_count} steps had an invalid observation")
         return self.logs[-1]
 
     def make_template_log(self) -> Transitions:
         """Return a log with the target's shapes, names and actions, without touching the target."""
-        observation = deepcopy(self.env.observation_space).sample()
+        space = self.env.observation_space
+        (observation,) = iterate(batch_space(space, 1), create_empty_array(space, 1))
         action_space = deepcopy(self.env.action_space)
         action_space.seed(0)
         steps = [

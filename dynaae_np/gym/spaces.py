@@ -64,7 +64,7 @@ def flatten_element(space: Space, element: Any) -> Array:
 
 def get_flat_size(space: Space) -> int:
     """Return the number of columns in the flat form of `space`."""
-    return sum(math.prod(leaf.shape) for leaf in get_leaves(space))
+    return sum(math.prod(leaf.shape or ()) for leaf in get_leaves(space))
 
 
 def get_applied_action_space(env: Any) -> Space:
