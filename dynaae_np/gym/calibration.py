@@ -183,7 +183,8 @@ class _ClosedLoop:
             self.translator = self._report_behavior(log)
             change = _measure_change(previous, self.translator, log)
             is_settled = change < self.settings.calibration.settled_change
-            if is_settled and _is_conclusive(self.translator.report):
+            is_network = self.alignment.result.map_type is MapType.NONLINEAR
+            if is_settled and not is_network and _is_conclusive(self.translator.report):
                 break
         return self.translator
 
