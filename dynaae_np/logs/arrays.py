@@ -1,6 +1,6 @@
 """Validation of users' arrays, with errors that name the argument."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,12 @@ def validate_step_values(name: str, values: Any, row_count: int, dtype: type) ->
         if dtype is float or (converted == array).all():
             return converted.reshape(row_count)
     raise ValueError(f"{name}: found {array.dtype} values; expected {dtype.__name__} values")
+
+
+def concatenate_common_arrays(parts: Sequence[Mapping[str, Array]]) -> dict[str, Any]:
+    """Concatenate, for each key that all `parts` have, their arrays."""
+    keys = [key for key in parts[0] if all(key in part for part in parts)]
+    return {key: np.concatenate([part[key] for part in parts]) for key in keys}
 
 
 def validate_row_shape(name: str, rows: Array, shape: tuple[int, ...]) -> None:

@@ -16,6 +16,19 @@ def count_steps(episode_index: Array) -> Array:
     return step_index
 
 
+def index_ordered_rows(is_last: Array, follows_gap: Array) -> tuple[Array, Array]:
+    """Return the episode index (n,) and the step index (n,) of rows in time order.
+
+    Args:
+        is_last: (n,), true for the last row of an episode.
+        follows_gap: (n,), true for a row whose previous step is missing. A gap counts as one step.
+    """
+    is_first = np.r_[True, is_last[:-1]]
+    episode_index = np.cumsum(is_first) - 1
+    times = np.cumsum(1 + follows_gap)
+    return episode_index, times - (times[is_first] - follows_gap[is_first])[episode_index]
+
+
 def split_at_gaps(episode_index: Array, step_index: Array) -> Array:
     """Return an `episode_index` (n,) that also advances wherever `step_index` (n,) skips a step."""
     order = np.lexsort((step_index, episode_index))

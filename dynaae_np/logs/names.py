@@ -1,15 +1,18 @@
 """Names of sensors and actions: from a table's columns, a Dict's keys or a Tuple's parts."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from dynaae_np.logs.arrays import convert_to_array, validate_equal_lengths
 from dynaae_np.types import Array
+
+LEROBOT_STATE_KEYS = ("observation.state", "state")
 
 type SensorNames = tuple[str, ...]
 type NamePatterns = str | Sequence[str] | None  # names or globs; a string is comma-separated
@@ -28,10 +31,9 @@ def flatten_named_columns(
     Returns:
         An array (n, column_count), and the names of its columns, such as `arm.joints[0]`.
     """
-    is_series = hasattr(rows, "to_frame") and getattr(rows, "ndim", None) == 1  # labels its rows
-    if is_series or not _get_items(rows):
+    if not has_named_columns(rows):
         return rows, names
-    leaves = dict(_iterate_leaves(rows))
+    leaves = {key: convert_to_array(f"column {key}", leaf) for key, leaf in iterate_leaves(rows)}
     validate_equal_lengths(leaves)
     labels = tuple(
         label for key, leaf in leaves.items() for label in format_element_names(key, leaf.shape[1:])
@@ -46,6 +48,23 @@ def flatten_named_columns(
     return np.hstack([leaf.reshape(len(leaf), -1) for leaf in leaves.values()]), labels
 
 
+def has_named_columns(rows: Any) -> bool:
+    """Whether `rows` is a container of labelled columns. A pandas Series labels its rows."""
+    is_series = hasattr(rows, "to_frame") and getattr(rows, "ndim", None) == 1
+    return not is_series and bool(_get_items(rows))
+
+
+def iterate_leaves(values: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each part of a nested container with its dotted path."""
+    items = _get_items(values) or _get_items(convert_tuple_to_mapping(values))
+    validate_unique_names([key for key, _ in items])
+    for key, part in items:
+        if isinstance(part, Mapping | tuple):
+            yield from iterate_leaves(part, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", part
+
+
 def format_element_names(key: str, shape: tuple[int, ...]) -> list[str]:
     """Name each element of an array: `key` for a scalar, else `key[0]` or `key[0, 1]`."""
     return [f"{key}{list(index) or ''}" for index in np.ndindex(shape)]
@@ -54,7 +73,8 @@ def format_element_names(key: str, shape: tuple[int, ...]) -> list[str]:
 def select_columns_by_name(values: Any, names: Sequence[str] | None) -> Any:
     """Convert one labelled observation, or rows of them, to an array (..., len(names)).
 
-    Unlabelled values are returned unchanged, and so are all values if `names` is None.
+    Unlabelled values are returned unchanged, and so are all values if `names` is None. A
+    LeRobot frame has no labels within its vectors, so they are taken to be in the order of `names`.
     """
     if not names:
         return values
@@ -62,8 +82,22 @@ def select_columns_by_name(values: Any, names: Sequence[str] | None) -> Any:
         values = convert_tuple_to_mapping(values)
     if not _get_items(values):
         return values
-    leaves = dict(_iterate_leaves(values))
-    return np.stack([_get_column(leaves, name) for name in names], axis=-1)
+    leaves = dict(iterate_leaves(values))
+    elements = _locate_frame_elements(leaves, names)
+    get_leaf = cache(lambda key: convert_to_array(f"column {key}", leaves[key]))
+
+    def get_column(name: str) -> Array:
+        if name in leaves:
+            return get_leaf(name)
+        key, _, index = elements.get(name, name).removesuffix("]").rpartition("[")
+        try:
+            indices: Any = (..., *map(int, index.split(",")))
+            return get_leaf(key)[indices]
+        except LookupError, ValueError:
+            listing = format_names(list(leaves))
+            raise ValueError(f"found the columns {listing}; {name!r} is missing") from None
+
+    return np.stack([get_column(name) for name in names], axis=-1)
 
 
 def convert_tuple_to_mapping(values: Any) -> Any:
@@ -123,23 +157,54 @@ def match_pattern(pattern: str, names: Sequence[str]) -> list[int]:
     return []
 
 
+def match_patterns(
+    argument: str, patterns: NamePatterns, names: Sequence[str], group_names: Sequence[str] = ()
+) -> list[list[int]]:
+    """Return, for each pattern, the indices of the columns that it selects.
+
+    Args:
+        argument: Starts the message of the ValueError for a pattern that selects nothing.
+        patterns: Names or glob patterns.
+        names: The columns' names.
+        group_names: For each column, another name that selects it, such as that of its array.
+    """
+    matches = []
+    for pattern in split_patterns(patterns, names):
+        indices = {*match_pattern(pattern, names), *match_pattern(pattern, group_names)}
+        if not indices:
+            raise ValueError(
+                f"{argument}: no column matches {pattern!r}; found {format_names(names)}"
+            )
+        matches.append(sorted(indices))
+    return matches
+
+
 def format_names(names: Sequence[str], max_count: int = 40) -> str:
     """Format a list of names for a message, abbreviated if it is long."""
     suffix = f" and {len(names) - max_count} more" if len(names) > max_count else ""
     return f"{list(names[:max_count])}{suffix}"
 
 
-def _get_column(leaves: Mapping[str, Array], name: str) -> Array:
-    """Return the leaf called `name`, or the element of a leaf that `key[i, j]` names."""
-    if name in leaves:
-        return leaves[name]
-    key, _, index = name.removesuffix("]").rpartition("[")
-    try:
-        indices: Any = (..., *map(int, index.split(",")))
-        return leaves[key][indices]
-    except LookupError, ValueError:
-        listing = format_names(list(leaves))
-        raise ValueError(f"found the columns {listing}; {name!r} is missing") from None
+def _locate_frame_elements(leaves: Mapping[str, Any], names: Sequence[str]) -> dict[str, str]:
+    """Map the names that a LeRobot dataset gave its elements to `KEY[index]` in one of its frames.
+
+    `KEY.NAME` belongs to the vector KEY, and a plain name to the state. The names must be as many
+    as the vector's elements.
+    """
+    state_key = next((key for key in LEROBOT_STATE_KEYS if key in leaves), None)
+    if state_key is None:
+        return {}
+    names_by_key = defaultdict(list)
+    for name in names:
+        if name not in leaves and name.rpartition("[")[0] not in leaves:
+            keys = (key for key in leaves if name.startswith(f"{key}."))
+            names_by_key[max(keys, key=len, default=state_key)].append(name)
+    return {
+        name: f"{key}[{index}]"
+        for key, element_names in names_by_key.items()
+        if np.shape(leaves[key])[-1:] == (len(element_names),)
+        for index, name in enumerate(element_names)
+    }
 
 
 def _get_items(values: Any) -> list[tuple[Any, Any]]:
@@ -151,14 +216,3 @@ def _get_items(values: Any) -> list[tuple[Any, Any]]:
     if hasattr(values, "column_names"):  # Arrow
         return list(zip(values.column_names, values.columns, strict=True))
     return [(name, values[name]) for name in getattr(values, "columns", ())]
-
-
-def _iterate_leaves(values: Any, prefix: str = "") -> Iterator[tuple[str, Array]]:
-    """Yield each array of a nested container with its dotted path."""
-    items = _get_items(values) or _get_items(convert_tuple_to_mapping(values))
-    validate_unique_names([key for key, _ in items])
-    for key, part in items:
-        if isinstance(part, Mapping | tuple):
-            yield from _iterate_leaves(part, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", convert_to_array(f"column {prefix}{key}", part)

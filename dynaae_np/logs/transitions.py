@@ -4,7 +4,6 @@ import copy
 import logging
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ import numpy as np
 from dynaae_np.files import prefix_errors, validate_array_size, write_npz_atomically
 from dynaae_np.logs import readers
 from dynaae_np.logs.arrays import (
+    concatenate_common_arrays,
     validate_equal_lengths,
     validate_numeric_array,
     validate_row_shape,
@@ -29,10 +29,8 @@ from dynaae_np.logs.names import (
     select_columns_by_name,
     validate_unique_names,
 )
-from dynaae_np.logs.recording import STEP_FIELDS, Recording
+from dynaae_np.logs.recording import FIELDS, STEP_FIELDS, Recording
 from dynaae_np.types import Array, FilePath
-
-TRANSITION_FIELDS = ("observations", "actions", "next_observations")
 
 logger = logging.getLogger("dynaae_np")
 
@@ -61,7 +59,8 @@ class Transitions:
         discrete_actions: Whether actions are discrete; if None, their dtype and values decide.
         rewards: Floats (n,), with NaN where one is unknown; or None.
         terminated: Booleans (n,), true where the step ended its episode by termination and not by
-            a time limit; or None.
+            a time limit; or None. If a file has no next observation for that step, the episode's
+            last transition is marked.
         episode_index: Integers (n,).
         step_index: Integers (n,), 0 only in the first row after a reset.
         column_roles: For a log loaded from a table, the column names of each role.
@@ -93,7 +92,7 @@ class Transitions:
         self.column_roles: dict[str, SensorNames] = {}
         self.incomplete_row_count = 0
 
-        validate_equal_lengths({field: getattr(self, field) for field in TRANSITION_FIELDS})
+        validate_equal_lengths({field: getattr(self, field) for field in FIELDS})
         validate_array_size("log", len(self), max(self.observations[0].size, self.actions[0].size))
         validate_row_shape("next_observations", self.next_observations, self.observations.shape[1:])
         _validate_names("names", names, self.observations)
@@ -136,8 +135,8 @@ class Transitions:
         Args:
             path: A text table, a Parquet, .npz or HDF5 file, or a LeRobot directory. A DataFrame or
                 an Arrow table is read like a Parquet file.
-            actions: The action columns, as names or glob patterns: a list, or one comma-separated
-                string. By default, the columns whose names start with `action`.
+            actions: The action columns or arrays, as names or glob patterns: a list, or one
+                comma-separated string. By default, the columns whose names start with `action`.
             sensors: The sensor columns, likewise. By default, those that have no other role.
             paired: If False, every row is kept and is its own next observation.
             discrete_actions: Overrides the kind of the actions.
@@ -151,6 +150,7 @@ class Transitions:
             if paired:
                 recording = recording.pair_rows()
             else:
+                recording = recording.drop_rows()
                 recording = copy.replace(recording, next_observations=recording.observations)
             if discrete_actions is not None:
                 recording = copy.replace(recording, discrete_actions=discrete_actions)
@@ -164,9 +164,14 @@ class Transitions:
         return log
 
     @classmethod
-    def from_episodes(cls, episodes: Iterable[Any]) -> Self:
-        """Read Minari's or imitation's episodes, or pairs (N + 1 observations, N actions)."""
-        return cls._from_recording(readers.read_trajectories(episodes))
+    def from_episodes(
+        cls, episodes: Iterable[Any], actions: NamePatterns = None, sensors: NamePatterns = None
+    ) -> Self:
+        """Read Minari's or imitation's episodes, or pairs (N + 1 observations, N actions).
+
+        `actions` and `sensors` select arrays or columns, as in `load`.
+        """
+        return cls._from_recording(readers.read_trajectories(episodes, actions, sensors))
 
     @classmethod
     def from_buffer(
@@ -193,7 +198,7 @@ class Transitions:
         names = get_sensor_names(logs)
         action_names = get_action_names(logs)
         logs = [log.reorder_sensors(names).reorder_actions(action_names) for log in logs]
-        parts: dict[str, list[Array]] = defaultdict(list)
+        parts = []
         episode_count = 0
         for log in logs:
             validate_row_shape("observations", log.observations, logs[0].observations.shape[1:])
@@ -207,10 +212,9 @@ class Transitions:
                 "episode_index": episode_count + episode_index,
             }
             episode_count += len(labels)
-            for field, array in arrays.items():
-                parts[field].append(array)
+            parts.append(arrays)
         joined = cls(
-            **{key: np.concatenate(part) for key, part in parts.items() if len(part) == len(logs)},
+            **concatenate_common_arrays(parts),
             names=names,
             action_names=action_names,
             discrete_actions=get_discrete_actions(logs),
@@ -292,7 +296,7 @@ class Transitions:
         return self
 
     def _get_arrays(self) -> dict[str, Array]:
-        arrays = {field: getattr(self, field) for field in (*TRANSITION_FIELDS, *STEP_FIELDS)}
+        arrays = {field: getattr(self, field) for field in (*FIELDS, *STEP_FIELDS)}
         return {field: array for field, array in arrays.items() if array is not None}
 
     def _index_steps(self, episode_index: Any, step_index: Any) -> tuple[Array, Array]:
@@ -316,10 +320,11 @@ class Transitions:
             recording.sensor_names,
             recording.action_names,
             recording.discrete_actions,
-            **recording.step_arrays,
+            **{field: getattr(recording, field) for field in STEP_FIELDS},
         )
         log.column_roles = recording.column_roles
-        log.incomplete_row_count = recording.incomplete_row_count
+        if recording.is_incomplete is not None:
+            log.incomplete_row_count = int(recording.is_incomplete.sum())
         return log
 
 

@@ -39,16 +39,20 @@ def assert_consecutive_transitions(log, expected_count):
         ("created", pd.date_range("2026-01-01", periods=120, freq="s").astype(str), "clock"),
         ("field.header.seq|frame_index|Sample #|msg_count|id|k|loopIteration", ROWS, "counter"),
         ("sample_id|step", STEPS, "counter"),
-        ("Episode #|traj_id|EpisodeIndex|run|sortie_no|meta.episode", EPISODES, "episode"),
+        ("Episode #|traj_id|EpisodeIndex|run|meta.episode", EPISODES, "episode"),
         ("trial|file", np.array(["b", "a", "c"])[EPISODES], "episode"),
-        ("next.done|is_terminal|TimeLimit.truncated|is_last", STEPS == 39, "end flag"),
+        ("next.done|is_terminal|time_outs|TimeLimit.truncated|is_last", STEPS == 39, "end flag"),
         ("episode_starts|is_first", STEPS == 0, "start flag"),
         ("T|t|index|id|count|run|step_length|terminal_voltage|return_temp", WAVE, "sensor"),
         ("value|reaction_force|prev_action|mach_number|frame_angle", WAVE, "sensor"),
         ("time_to_collision|steps_left|position", REVERSED, "sensor"),
         ("encoder_count", np.cumsum(np.abs(9 * JITTER).astype(int)), "sensor"),
-        ("gear_index", ROWS // 10 % 3, "sensor"),
-        ("action_log_prob|reward_ctrl|next.reward|is_success|advantages|dt", WAVE, "unused"),
+        ("gear_index|valve_id|run|homing_done", ROWS // 10 % 2, "sensor"),
+        ("contact_id|slot_number", SHUFFLED % 4, "sensor"),
+        ("lap|segment|stage", EPISODES, "sensor"),
+        ("mechanical_return|motor_steps|return_flow|air_time", WAVE, "sensor"),
+        ("action_log_prob|is_success|advantages|dt", WAVE, "unused"),
+        ("reward|next.reward", WAVE, "reward"),
         ("frame_id|mode", np.array(["map", "odom"])[ROWS % 2], "unused"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -67,7 +71,20 @@ def test_rising_temperature_is_a_sensor_beside_a_clock():
 
 
 @pytest.mark.parametrize(
-    ("name", "values"), [("T", HEATING), ("timeout", WAVE), ("trial", WAVE), ("next_goal", WAVE)]
+    ("name", "values"),
+    [
+        ("T", HEATING),
+        ("timeout", WAVE),
+        ("trial", WAVE),
+        ("next_goal", WAVE),
+        ("reward_valve", WAVE),
+        ("mechanical_advantage", WAVE),
+        ("sortie_no", EPISODES),
+        ("steps", np.cumsum(1 + SHUFFLED % 20)),
+        ("wheel_ticks", 1000 * ROWS + SHUFFLED % 3),
+        ("dwell_time", ROWS % 17 * 0.02),
+        ("reset_button", ROWS % 50 == 7),
+    ],
 )
 def test_doubtful_column_raises_value_error_until_sensors_are_listed(name, values):
     with pytest.raises(ValueError, match=f"column '{name}' .* sensors="):
@@ -131,3 +148,57 @@ def test_undetermined_row_order_raises_value_error(columns, rows):
 def test_shuffled_rows_with_next_columns_are_all_kept():
     log = load_columns({"t": SECONDS, "step": STEPS, "next_x": ROWS + 1.0}, SHUFFLED)
     assert log.observations.ravel().tolist() == SHUFFLED.tolist()
+
+
+def simulate_columns():
+    """Return six episodes of a slow system of 50 steps each, and each row's step index."""
+    rng = np.random.default_rng(0)
+    actions = rng.uniform(-1, 1, (6, 50, 2))
+    states = rng.uniform(-3, 3, (6, 1, 2)) + 0.05 * (np.cumsum(actions, axis=1) - actions)
+    rows = np.concatenate([states, actions], axis=2).reshape(300, 4)
+    columns = dict(zip(["x", "y", "action_left", "action_right"], rows.T, strict=True))
+    return columns, np.arange(300) % 50
+
+
+def assert_no_transition_spans_a_reset(log):
+    np.testing.assert_allclose(log.next_observations, log.observations + 0.05 * log.actions)
+    assert (len(log), log.is_initial.sum()) == (294, 6)
+
+
+MARKERS = {
+    "last": lambda steps: steps == 49,
+    "first": lambda steps: steps == 0,
+    "label": lambda steps: np.cumsum(steps == 0),
+    "counter": lambda steps: steps,
+    "text": lambda steps: np.char.add("take ", np.cumsum(steps == 0).astype(str)),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "marker"),
+    [("reset_buf", "last"), ("was_reset", "first"), ("task_ticks", "counter"), ("tag", "text")],
+)
+def test_resets_prove_the_role_of_a_partial_name(name, marker):
+    columns, steps = simulate_columns()
+    assert_no_transition_spans_a_reset(Transitions.load(columns | {name: MARKERS[marker](steps)}))
+
+
+@pytest.mark.parametrize("marker", ["last", "first", "label", "counter"])
+def test_unknown_name_that_marks_resets_raises_value_error_until_sensors_are_listed(marker):
+    columns, steps = simulate_columns()
+    columns["versuch"] = MARKERS[marker](steps)
+    with pytest.raises(ValueError, match="column 'versuch' .* sensors="):
+        Transitions.load(columns)
+    assert_no_transition_spans_a_reset(Transitions.load(columns, sensors="x,y"))
+
+
+def test_action_name_that_moves_no_sensor_raises_value_error_until_it_is_settled():
+    columns, steps = simulate_columns()
+    columns |= {"step": steps, "action_cam_tilt": np.sin(np.arange(300) / 9)}
+    with pytest.raises(ValueError, match="column 'action_cam_tilt' .* actions="):
+        Transitions.load(columns)
+    with pytest.raises(ValueError, match="column 'action_cam_tilt' .* sensors="):
+        Transitions.load(columns, actions="action_left,action_right")
+    assert len(Transitions.load(columns, actions="action*").action_names) == 3
+    log = Transitions.load(columns, sensors="x,y,action_cam_tilt")
+    assert log.action_names == ("action_left", "action_right")

@@ -104,3 +104,81 @@ def test_concatenate_keeps_episodes_apart():
 def test_invalid_step_values_raise_value_error(name, values):
     with pytest.raises(ValueError, match=f"^{name}: "):
         make_log(**{name: values})
+
+
+def make_columns(has_next):
+    """Return a table of the log, in which the even episodes terminate and the odd ones time out."""
+    is_last = STEP_INDEX == EPISODE_LENGTH - 1
+    columns = {"x": EPISODE_INDEX * 1.0, "y": STEP_INDEX * 1.0, "action": STEP_INDEX / 10}
+    columns |= {"reward": STEP_INDEX / 2, "done": is_last}
+    columns["truncated"] = is_last & (EPISODE_INDEX % 2 == 1)
+    return columns | ({"next_x": columns["x"], "next_y": columns["y"] + 1} if has_next else {})
+
+
+@pytest.mark.parametrize("has_next", [False, True])
+@pytest.mark.parametrize("source", ["table", "npz"])
+def test_readers_keep_rewards_terminations_and_episodes(tmp_path, source, has_next):
+    columns = make_columns(has_next)
+    if source == "npz":
+        log = make_log()
+        arrays = {"obs": log.observations, "acts": log.actions, "rewards": columns["reward"]}
+        arrays |= {"next_obs": log.next_observations} if has_next else {}
+        np.savez(
+            tmp_path / "log.npz", **arrays, dones=columns["done"], timeouts=columns["truncated"]
+        )
+    log = Transitions.load(columns if source == "table" else tmp_path / "log.npz")
+    assert_episodes_are_exact(log)
+    assert np.array_equal(log.rewards, log.observations[:, 1] / 2)
+    last_step = EPISODE_LENGTH - (1 if has_next else 2)
+    assert log.observations[log.terminated].tolist() == [[0, last_step], [2, last_step]]
+
+
+@pytest.mark.parametrize("has_next", [False, True])
+def test_gaps_and_incomplete_rows_start_no_episode(has_next):
+    columns = make_columns(has_next) | {"time": np.arange(100) * 0.1}
+    columns["action"][[0, 30, 50]] = np.nan
+    log = Transitions.load({name: np.delete(x, [10, 60, 61]) for name, x in columns.items()})
+    assert_episodes_are_exact(log)
+    assert log.incomplete_row_count == 3
+
+
+def test_shuffled_table_with_an_incomplete_row_keeps_its_episodes():
+    columns = make_columns(has_next=True)
+    columns["action"][30] = np.nan
+    rows = np.random.default_rng(0).permutation(100)
+    assert_episodes_are_exact(Transitions.load({name: x[rows] for name, x in columns.items()}))
+
+
+def test_done_alone_does_not_say_which_episodes_terminated():
+    columns = make_columns(has_next=False)
+    del columns["truncated"]
+    assert Transitions.load(columns).terminated is None
+
+
+@pytest.mark.parametrize("rewards", [["high"] * 100, ["1"] * 99 + ["ERR"], [[1.0], []] * 50])
+def test_malformed_reward_column_is_not_read(rewards):
+    assert Transitions.load(make_columns(False) | {"reward": rewards}).rewards is None
+
+
+@pytest.mark.parametrize("rewards", [np.zeros(7), np.zeros((100, 3)), np.array([None] * 100)])
+def test_malformed_reward_array_is_not_read(tmp_path, rewards):
+    log = make_log()
+    arrays = {"obs": log.observations, "acts": log.actions, "next_obs": log.next_observations}
+    np.savez(tmp_path / "log.npz", **arrays, rewards=rewards)
+    assert Transitions.load(tmp_path / "log.npz").rewards is None
+
+
+def test_episode_index_of_a_file_replaces_flags(tmp_path):
+    log = make_log()
+    np.savez(
+        tmp_path / "log.npz", obs=log.observations, acts=log.actions, episode_index=EPISODE_INDEX
+    )
+    assert_episodes_are_exact(Transitions.load(tmp_path / "log.npz"))
+
+
+def test_episodes_in_memory_keep_rewards_and_terminations():
+    episode = {"observations": [0.0, 1, 0], "actions": [0, 1], "rewards": [3, 4], "infos": [{}, {}]}
+    log = Transitions.from_episodes([episode | {"terminations": [0, end]} for end in (0, 1)])
+    assert log.episode_index.tolist() == [0, 0, 1, 1]
+    assert log.rewards.tolist() == [3, 4, 3, 4]
+    assert log.terminated.tolist() == [False, False, False, True]

@@ -208,3 +208,53 @@ def test_imitation_dict_observations_and_flat_transitions(log, episodes):
     assert_same_transitions(Transitions.from_episodes(SimpleNamespace(**fields)), log)
     with pytest.raises(ValueError, match="episode 0: found a single step"):
         Transitions.from_episodes([{key: rows[0] for key, rows in fields.items()}])
+
+
+@pytest.mark.parametrize("prefix", ["", "data/demo_0/"])
+def test_hdf5_arrays_are_selected_by_key(tmp_path, log, prefix):
+    arrays = {"obs/q": log.observations, "next_obs/q": log.next_observations}
+    arrays |= {"actions": log.actions, "actions_abs": log.actions + 1}
+    arrays |= {"state": -log.observations, "next_state": -log.next_observations}
+    path = tmp_path / "log.h5"
+    with h5py.File(path, "w") as file:
+        file.update({prefix + key: array for key, array in arrays.items()})
+        file.create_dataset(prefix + "obs/depth", (len(log), 600, 600), "u2")
+    assert_same_transitions(Transitions.load(path, "actions", "q"), log)
+    selected = Transitions.load(path, "actions_abs", "state[2],state[0]")
+    np.testing.assert_array_equal(selected.actions, log.actions + 1)
+    np.testing.assert_array_equal(selected.next_observations, -log.next_observations[:, [2, 0]])
+    with pytest.raises(ValueError, match="actions: no array or column matches 'torque'"):
+        Transitions.load(path, "torque", "q")
+    with pytest.raises(ValueError, match=r"sensors: no column matches 'q\[7\]'"):
+        Transitions.load(path, sensors="q[7]")
+
+
+def test_saved_columns_are_selected_by_name(tmp_path, log):
+    log.replace(names=["cos", "sin", "speed"]).save(tmp_path / "log.npz")
+    selected = Transitions.load(tmp_path / "log.npz", sensors="speed,c*")
+    assert selected.names == ("speed", "cos")
+    np.testing.assert_array_equal(selected.observations, log.observations[:, [2, 0]])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_minari_text_is_not_read(tmp_path, monkeypatch, episodes):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    observations, actions = episodes[0]
+    is_last = IS_LAST[:EPISODE_LENGTH]
+    buffer = EpisodeBuffer(
+        observations={"q": observations, "mission": ["swing"] * len(observations)},
+        actions=actions,
+        rewards=np.arange(5.0),
+        terminations=is_last,
+        truncations=is_last & False,
+    )
+    dataset = minari.create_dataset_from_buffers(
+        "text-v0",
+        [buffer],
+        observation_space=Dict(q=Box(-8, 8, (3,)), mission=gymnasium.spaces.Text(9)),
+        action_space=make_pendulum_env().action_space,
+    )
+    file = tmp_path / "text-v0/data/main_data.hdf5"
+    for actual in (Transitions.from_episodes(dataset), Transitions.load(file, sensors="q")):
+        np.testing.assert_array_equal(actual.observations, observations[:-1])
+        assert (actual.rewards.tolist(), actual.terminated.sum()) == ([0, 1, 2, 3, 4], 1)

@@ -11,6 +11,7 @@ import pyarrow.parquet
 import pytest
 
 from dynaae_np import Transitions, Translator
+from dynaae_np.logs import select_columns_by_name
 
 STATES = np.arange(48, dtype=np.float32).reshape(24, 2)
 EPISODES, FRAMES = np.divmod(np.arange(24), 8)
@@ -34,6 +35,7 @@ def write_lerobot_dataset(directory, features):
     ("names", "expected_names"),
     [
         (["time", "elbow.pos"], ("time", "elbow.pos")),
+        ([["a", "b"]], ("a", "b")),
         ({"motors": ["a", "b"]}, ("a", "b")),
         ({"b": 1, "a": 0}, ("a", "b")),
         (None, ("observation.state[0]", "observation.state[1]")),
@@ -61,6 +63,40 @@ def test_lerobot_features_that_share_names(tmp_path):
         ("observation.effort.a", "observation.effort.b"),
         ("b",),
     )
+
+
+def test_lerobot_state_layout_reads_only_selected_features(tmp_path):
+    features = {key: {"dtype": "float32"} for key in ("state", "actions")}
+    # These have no column, so reading either would fail.
+    features["observation.depth"] = {"dtype": "uint16", "shape": [480, 640]}
+    features["language"] = {"dtype": "string", "shape": [1]}
+    write_lerobot_dataset(tmp_path, features)
+    log = Transitions.load(tmp_path)
+    assert (log.names, log.action_names) == (("state[0]", "state[1]"), ("actions[0]", "actions[1]"))
+    assert log.episode_index.tolist() == EPISODES[FRAMES < 7].tolist()
+
+
+@pytest.mark.parametrize(
+    "keys", [["observation.state"], ["observation.state", "observation.effort"]]
+)
+def test_lerobot_frame_is_read_by_the_names_of_its_dataset(tmp_path, keys):
+    feature = {"dtype": "float32", "names": ["a", "b"]}
+    write_lerobot_dataset(tmp_path, dict.fromkeys([*keys, "action"], feature))
+    names = Transitions.load(tmp_path).names
+    frame = {"observation.effort": [3.0, 4], "observation.state": [1.0, 2], "action": [5.0, 6]}
+    frame |= {"task": "pick", "boxes": [[1], []]}
+    assert select_columns_by_name(frame, names).tolist() == [1, 2, 3, 4][: len(names)]
+    with pytest.raises(ValueError, match="is missing"):
+        select_columns_by_name(frame, names[:1])
+
+
+def test_lerobot_sensors_in_another_order_than_a_frame_log_a_warning(tmp_path, caplog):
+    feature = {"dtype": "float32", "names": ["a", "b"]}
+    write_lerobot_dataset(tmp_path, dict.fromkeys(["observation.state", "action"], feature))
+    Transitions.load(tmp_path, sensors="a,b")
+    assert not caplog.text
+    assert Transitions.load(tmp_path, sensors="b,a").names == ("b", "a")
+    assert "not a frame" in caplog.text
 
 
 def test_lerobot_dataset_of_videos_raises_value_error(tmp_path):

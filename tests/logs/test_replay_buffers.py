@@ -103,3 +103,15 @@ def test_model_gives_applied_actions_and_normalized_observations():
     assert np.abs(raw.next_observations - raw.observations)[:, 2].max() < 1.1  # no reset
     expected = env.normalize_obs({"x": raw.observations})["x"]
     np.testing.assert_array_equal(Transitions.from_buffer(model).observations, expected)
+
+
+def test_buffer_keeps_rewards_and_terminations_and_its_oldest_row_is_not_initial():
+    buffer = make_buffer([-1, 0, 1], -1, 1)
+    buffer.rewards = np.array([[30.0], [40], [20]])
+    buffer.dones = np.array([[1.0], [1], [0]])
+    buffer.timeouts = np.array([[1.0], [0], [0]])
+    buffer.handle_timeout_termination = True
+    log = Transitions.from_buffer(buffer)
+    assert log.rewards.tolist() == [20, 30, 40]
+    assert log.terminated.tolist() == [False, False, True]
+    assert (log.episode_index.tolist(), log.is_initial.tolist()) == ([0, 0, 1], [0, 0, 1])

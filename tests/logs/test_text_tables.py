@@ -92,7 +92,7 @@ def test_column_roles_are_logged_and_kept(load_text, caplog):
     with caplog.at_level(logging.INFO, "dynaae_np"):
         log = load_text(REFERENCE_CSV)
     assert "sensor columns ['x', 'Speed']" in caplog.text
-    assert log.column_roles["unused"] == ("reward",)
+    assert log.column_roles["reward"] == ("reward",)
 
 
 def test_next_columns_and_numbered_actions_in_any_order(load_text):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dynaae_np.logs.readers.trajectories import flatten_fields
+from dynaae_np.logs.names import flatten_named_columns
 from dynaae_np.logs.recording import Recording
 from dynaae_np.types import Array
 
@@ -27,8 +27,9 @@ def read_replay_buffer(buffer: Any, env: Any, scaled_actions: bool | None) -> Re
     row_offset = 1 if buffer.optimize_memory_usage else 0
     oldest_row = buffer.pos - len(buffer.actions) + row_offset if buffer.full else 0
     filled_rows = np.arange(oldest_row, buffer.pos)
-    is_valid = (buffer.dones[filled_rows] == 0) | (not buffer.optimize_memory_usage)
-    env_indices, step_indices = np.nonzero(is_valid.T)
+    if not len(filled_rows):
+        raise ValueError("buffer: found it empty; expected one step or more")
+    env_indices, step_indices = np.indices(buffer.dones[filled_rows].T.shape).reshape(2, -1)
     rows = filled_rows[step_indices]
 
     def select_rows(values: Any, space: Any, offset: int = 0) -> Any:
@@ -47,20 +48,32 @@ def read_replay_buffer(buffer: Any, env: Any, scaled_actions: bool | None) -> Re
         fields = {field: env.normalize_obs(values) for field, values in fields.items()}
 
     actions = select_rows(buffer.actions, buffer.action_space)
-    if hasattr(buffer.action_space, "low") and len(actions):
-        low = buffer.action_space.low
-        high = buffer.action_space.high
-        if scaled_actions is None:
-            scaled_actions = _infer_is_scaled(actions, low, high)
-        if scaled_actions:
-            actions = low + (actions + 1) / 2 * (high - low)
-    arrays, sensor_names, _ = flatten_fields(fields | {"actions": actions}, None, None)
-    return Recording(
-        arrays["observations"],
-        arrays["actions"],
-        arrays["next_observations"],
+    if hasattr(buffer.action_space, "low"):
+        actions = _unscale_actions(actions, buffer.action_space, scaled_actions)
+    observations, sensor_names = flatten_named_columns(fields["observations"])
+    next_observations, _ = flatten_named_columns(fields["next_observations"], sensor_names)
+    is_done = buffer.dones[rows, env_indices] != 0
+    terminated = None
+    if getattr(buffer, "handle_timeout_termination", False):
+        terminated = is_done & (buffer.timeouts[rows, env_indices] == 0)
+    recording = Recording(
+        observations,
+        actions,
+        next_observations,
+        is_last=is_done | (step_indices == len(filled_rows) - 1),
+        follows_gap=(step_indices == 0) & buffer.full,
+        rewards=buffer.rewards[rows, env_indices] if hasattr(buffer, "rewards") else None,
+        terminated=terminated,
         sensor_names=sensor_names,
     )
+    return recording.drop_rows(is_done & buffer.optimize_memory_usage)
+
+
+def _unscale_actions(actions: Array, space: Any, scaled_actions: bool | None) -> Array:
+    """Return actions in the units of a Box `space`."""
+    if scaled_actions is None:
+        scaled_actions = _infer_is_scaled(actions, space.low, space.high)
+    return space.low + (actions + 1) / 2 * (space.high - space.low) if scaled_actions else actions
 
 
 def _infer_is_scaled(actions: Array, low: Array, high: Array) -> bool:

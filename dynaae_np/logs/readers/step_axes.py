@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from dynaae_np.logs.recording import Recording
+from dynaae_np.logs.readers.fields import convert_step_values
+from dynaae_np.logs.recording import Recording, infer_terminated
 from dynaae_np.types import Array
 
 TIME_AXIS_RATIO = 3  # rows are this many times closer along the time axis than along the other
@@ -14,45 +15,35 @@ MIN_SENSOR_STD = 1e-9  # avoids dividing by zero for a constant sensor
 
 
 def flatten_step_axes(recording: Recording, flags: Mapping[str, Array]) -> Recording:
-    """Merge two axes of steps into one, in time order, and set `is_last` from the flags.
+    """Merge two axes of steps into one, in time order, and set `is_last` and `terminated`.
 
     Args:
         recording: Its arrays have one or two leading axes of steps.
         flags: Each has one number for each step, nonzero at the end of an episode.
     """
     observations = recording.observations
-    has_next = recording.next_observations is not None
     time_axis = _infer_time_axis(recording, list(flags.values()))
+    step_shape = observations.shape[: 1 if time_axis is None else 2]
+    recording = replace(recording, rewards=convert_step_values(recording.rewards, step_shape))
     if not flags:
         return recording
-    step_shape = observations.shape[: 1 if time_axis is None else 2]
     for name, flag in flags.items():
         if flag.size != np.prod(step_shape) or flag.dtype.kind not in "biuf":
             raise ValueError(f"{name}: expected one number for each of the {step_shape} steps")
-    is_last = np.any([flag.reshape(step_shape) for flag in flags.values()], axis=0)
+    masks = {name: flag.reshape(step_shape) != 0 for name, flag in flags.items()}
+    recording = replace(
+        recording, is_last=np.any(list(masks.values()), axis=0), terminated=infer_terminated(masks)
+    )
     if time_axis is None:
-        return replace(recording, is_last=is_last)
+        return recording
 
-    next_observations = (
-        observations if recording.next_observations is None else recording.next_observations
-    )
-    arrays = [
-        array.swapaxes(time_axis, 1)
-        for array in (observations, recording.actions, next_observations, is_last)
-    ]
+    arrays = {field: x.swapaxes(time_axis, 1) for field, x in recording.get_arrays().items()}
     # A buffer is allocated whole, and short episodes are padded: both end in rows of zeros.
-    is_nonzero = np.any([array.any(axis=tuple(range(2, array.ndim))) for array in arrays], axis=0)
+    step_arrays = [array for field, array in arrays.items() if field != "rewards"]
+    is_nonzero = np.any([x.any(axis=tuple(range(2, x.ndim))) for x in step_arrays], axis=0)
     remaining_counts = np.cumsum(is_nonzero[:, ::-1], axis=1)[:, ::-1]
-    is_filled = remaining_counts > 0
-    observations, actions, next_observations, is_last = (array[is_filled] for array in arrays)
-    is_last |= (is_nonzero & (remaining_counts == 1))[is_filled]
-    return replace(
-        recording,
-        observations=observations,
-        actions=actions,
-        next_observations=next_observations if has_next else None,
-        is_last=is_last,
-    )
+    arrays["is_last"] = arrays["is_last"] | (is_nonzero & (remaining_counts == 1))
+    return replace(recording, **{field: x[remaining_counts > 0] for field, x in arrays.items()})
 
 
 def _infer_time_axis(recording: Recording, flags: list[Array]) -> int | None:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from dynaae_np.logs.names import NamePatterns, match_pattern, split_patterns
 from dynaae_np.logs.readers.cells import CellType, parse_cell
-from dynaae_np.logs.tables import NameHint, infer_name_hint
+from dynaae_np.logs.tables import Role, infer_name_hint
 
 DELIMITERS = "\t;,| "  # each is less likely to occur within a cell than the next
+NON_DATA_ROLES = (Role.UNUSED, Role.REWARD)  # their cells may hold anything
 WIDTH_SAMPLE_ROW_COUNT = 7  # outvotes a short footer
 DECIMAL_COMMA_PATTERN = re.compile(r"(?![+-]?[1-9]\d{0,2},\d{3}$)[+-]?\d*,\d+(e.*)?", re.IGNORECASE)
 COMMENT_PREFIX_PATTERN = re.compile(r"^[#%] +")  # as NumPy and MATLAB write before a header
@@ -61,7 +62,7 @@ def infer_layout(lines: list[str], actions: NamePatterns) -> TextLayout:
     while len(data_rows) > 1 and _is_unit_row(data_rows[0].cells, data_rows[-1].cells):
         last_skipped_row = data_rows.pop(0)
     sample_rows = [row.cells for row in data_rows]
-    is_data_column = [infer_name_hint(name) is not NameHint.METADATA for name in header.cells]
+    is_data_column = [infer_name_hint(name).role not in NON_DATA_ROLES for name in header.cells]
     has_decimal_comma = any(
         is_data and "," in cell and DECIMAL_COMMA_PATTERN.fullmatch(cell)
         for cells in sample_rows

@@ -1,82 +1,129 @@
 """Episodes in memory: Minari's, imitation's, or pairs of observations and actions."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dynaae_np.logs.arrays import convert_to_array, validate_equal_lengths
-from dynaae_np.logs.names import SensorNames, convert_tuple_to_mapping, flatten_named_columns
-from dynaae_np.logs.recording import Recording
+from dynaae_np.logs.arrays import (
+    concatenate_common_arrays,
+    convert_to_array,
+    validate_equal_lengths,
+)
+from dynaae_np.logs.names import (
+    NamePatterns,
+    convert_tuple_to_mapping,
+    has_named_columns,
+    iterate_leaves,
+)
+from dynaae_np.logs.readers.fields import (
+    FieldSelection,
+    convert_step_values,
+    get_field,
+    select_fields,
+)
+from dynaae_np.logs.recording import FIELDS, TERMINATION_WORDS, Recording
 from dynaae_np.types import Array
 
-FIELD_ALIASES = {"obs": "observations", "acts": "actions", "next_obs": "next_observations"}
-FIELDS = tuple(FIELD_ALIASES.values())
 
+def read_trajectories(
+    episodes: Iterable[Any], actions: NamePatterns, sensors: NamePatterns
+) -> Recording:
+    """Read pairs (observations, actions), or objects or mappings with those fields.
 
-def read_trajectories(episodes: Iterable[Any], has_final_observation: bool = True) -> Recording:
-    """Concatenate episodes.
-
-    Args:
-        episodes: Pairs (observations, actions), or objects or mappings with those fields. An
-            episode may also have next observations, as imitation's flat `Transitions` does.
-        has_final_observation: Whether N actions come with N + 1 observations, and not N.
+    An episode has N + 1 observations, or next observations as imitation's flat `Transitions` does.
     """
     if hasattr(episodes, "acts"):  # iterating over imitation's containers gives steps
         episodes = [episodes]
-    parts: dict[str, list[Array]] = {field: [] for field in FIELDS}
-    sensor_names: SensorNames | None = None
-    action_names: SensorNames | None = None
+    selection = None
+    recordings = []
     for index, episode in enumerate(episodes):
         try:
-            arrays, sensor_names, action_names = flatten_fields(
-                _get_fields(episode), sensor_names, action_names
+            arrays = dict(_iterate_arrays(episode))
+            selection = selection or select_fields(arrays, actions, sensors, {})
+            recordings.append(
+                read_episode(arrays, arrays.__getitem__, selection, has_final_observation=True)
             )
-            if has_final_observation and "next_observations" not in arrays:
-                arrays = _split_final_observation(arrays["observations"], arrays["actions"])
-            if len(arrays["actions"]):
-                validate_equal_lengths(arrays)
         except ValueError as error:
             raise ValueError(f"episode {index}: {error}") from None
-        for field, array in arrays.items():
-            parts[field].append(array)
-    if not parts["actions"]:
+    if selection is None:
         raise ValueError("episodes: found none; expected one or more")
-
-    observations = np.concatenate(parts["observations"])
-    actions = np.concatenate(parts["actions"])
-    if len(parts["next_observations"]) == len(parts["actions"]):
-        next_observations = np.concatenate(parts["next_observations"])
-        return Recording(observations, actions, next_observations, None, sensor_names, action_names)
-    is_last = np.zeros(len(actions), bool)
-    is_last[np.cumsum([len(part) for part in parts["actions"]]) - 1] = True
-    return Recording(observations, actions, None, is_last, sensor_names, action_names)
+    return selection.select_columns(concatenate_episodes(recordings)).drop_rows()
 
 
-def flatten_fields(
-    fields: Mapping[str, Any], sensor_names: SensorNames | None, action_names: SensorNames | None
-) -> tuple[dict[str, Array], SensorNames | None, SensorNames | None]:
-    """Convert observations, actions and any next observations to arrays.
+def read_episode(
+    keys: Collection[str],
+    read_array: Callable[[str], Array],
+    selection: FieldSelection,
+    has_final_observation: bool,
+) -> Recording:
+    """Read the selected arrays of one episode, and its rewards and terminations.
 
-    Returns:
-        The arrays by field, the sensor names and the action names. Labelled columns are put in
-        the order of the given names, and define the names if those are None.
+    Args:
+        keys: Of all the episode's arrays.
+        read_array: Returns the array with a key.
+        selection: The same for every episode.
+        has_final_observation: Whether N actions come with N + 1 observations, and not N.
     """
-    arrays = {}
-    arrays["observations"], sensor_names = flatten_named_columns(
-        fields["observations"], sensor_names
-    )
-    arrays["actions"], action_names = flatten_named_columns(fields["actions"], action_names)
-    if "next_observations" in fields:
-        arrays["next_observations"], _ = flatten_named_columns(
-            fields["next_observations"], sensor_names
+    missing_keys = [key for field in selection.keys.values() for key in field if key not in keys]
+    if missing_keys:
+        raise ValueError(f"{missing_keys[0]!r} is missing; expected the first episode's arrays")
+    recording = selection.read_arrays(read_array)
+    observations = recording.observations
+    step_count = len(recording.actions)
+    if has_final_observation and recording.next_observations is None:
+        if len(observations) != step_count + 1:
+            raise ValueError(
+                f"found {len(observations)} observations for {step_count} actions; expected "
+                f"{step_count + 1}"
+            )
+        recording = replace(
+            recording, observations=observations[:-1], next_observations=observations[1:]
         )
-    arrays = {field: np.atleast_1d(convert_to_array(field, rows)) for field, rows in arrays.items()}
-    return arrays, sensor_names, action_names
+    if step_count:
+        validate_equal_lengths(recording.get_arrays())
+
+    def read_step_values(pattern: str) -> Array | None:
+        key = next((key for key in keys if re.fullmatch(pattern, get_field(key))), None)
+        return None if key is None else convert_step_values(read_array(key), (step_count,))
+
+    terminations = read_step_values(f"({TERMINATION_WORDS})s?")
+    return replace(
+        recording,
+        is_last=np.arange(step_count) == step_count - 1,
+        rewards=read_step_values("rewards"),
+        terminated=None if terminations is None else terminations != 0,
+    )
+
+
+def concatenate_episodes(recordings: list[Recording]) -> Recording:
+    """Join the results of `read_episode`, with the arrays that all of them have."""
+    return Recording(
+        **concatenate_common_arrays([recording.get_arrays() for recording in recordings]),
+        is_ordered=len(recordings) > 1,  # one may be a flat container of any transitions
+        sensor_names=recordings[0].sensor_names,
+        action_names=recordings[0].action_names,
+    )
+
+
+def _iterate_arrays(episode: Any) -> Iterator[tuple[str, Array]]:
+    """Yield an episode's arrays by key. Other attributes than the fields may hold anything."""
+    for name, value in _get_fields(episode).items():
+        if name not in FIELDS:
+            with suppress(ValueError, TypeError):
+                yield name, convert_to_array(name, value)
+        elif has_named_columns(value):
+            for key, leaf in iterate_leaves(value, f"{name}/"):
+                yield key, convert_to_array(key, leaf)
+        else:
+            yield name, convert_to_array(name, value)
 
 
 def _get_fields(episode: Any) -> dict[str, Any]:
-    """Return an episode's observations, actions and any next observations, by field."""
+    """Return an episode's attributes, by their standard names."""
     if hasattr(episode, "_asdict") and len(episode) != 2:
         episode = episode._asdict()
     if isinstance(episode, tuple | list):
@@ -89,20 +136,11 @@ def _get_fields(episode: Any) -> dict[str, Any]:
                 "found a single step; expected whole episodes, or imitation's container"
             )
         fields = {
-            FIELD_ALIASES.get(key, str(key)): (
+            get_field(str(key)): (
                 value if hasattr(value, "_fields") else convert_tuple_to_mapping(value)
             )
             for key, value in attributes.items()
         }
-    if not {"observations", "actions"} <= set(fields):
+    if not fields:
         raise ValueError("expected observations and actions, or a pair")
     return fields
-
-
-def _split_final_observation(observations: Array, actions: Array) -> dict[str, Array]:
-    if len(observations) != len(actions) + 1:
-        raise ValueError(
-            f"found {len(observations)} observations for {len(actions)} actions; expected "
-            f"{len(actions) + 1}"
-        )
-    return dict(zip(FIELDS, (observations[:-1], actions, observations[1:]), strict=True))

@@ -2,4 +2,4 @@
 
 from dynaae_np.logs.tables.columns import Column, ColumnType
 from dynaae_np.logs.tables.conversion import convert_table
-from dynaae_np.logs.tables.name_hints import NameHint, infer_name_hint
+from dynaae_np.logs.tables.name_hints import Role, infer_name_hint

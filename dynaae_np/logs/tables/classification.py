@@ -1,48 +1,27 @@
 """The roles of all of a table's columns, given the user's selection, and the order of its rows."""
 
-from dataclasses import dataclass
+import numpy as np
 
-from dynaae_np.logs.names import NamePatterns, format_names, normalize_name, split_patterns
-from dynaae_np.logs.tables.columns import Column
-from dynaae_np.logs.tables.name_hints import NameHint
-from dynaae_np.logs.tables.ordering import (
-    find_row_order,
-    validate_not_interleaved,
-    validate_not_reversed,
-)
+from dynaae_np.logs.names import NamePatterns, format_names, split_patterns
+from dynaae_np.logs.tables import ordering, timing
+from dynaae_np.logs.tables.columns import Column, ColumnType
+from dynaae_np.logs.tables.name_hints import Role, Strength
 from dynaae_np.logs.tables.roles import (
-    Role,
-    classify_time_column,
-    classify_untimed_column,
+    TIME_ROLES,
+    Finding,
+    classify_ordered_column,
+    classify_unordered_column,
     mark_episode_ends,
 )
 from dynaae_np.logs.tables.selection import find_next_columns, select_actions, select_columns
 from dynaae_np.types import Array
 
-DOUBT_DESCRIPTIONS = {
-    NameHint.END_FLAG: "an end flag, but its values are not 0 and 1",
-    NameHint.START_FLAG: "a start flag, but its values are not 0 and 1",
-    NameHint.EPISODE: "an episode column, but is not constant in runs",
-    NameHint.NEXT: "the next value of a sensor, but no such sensor exists",
-}
-
-
-@dataclass(frozen=True)
-class Classification:
-    """The result of `classify_columns`.
-
-    Attributes:
-        columns: The columns of each role. Those of `Role.NEXT` are in the order of the sensors.
-        row_order: The permutation that was applied to every column's values, if any.
-    """
-
-    columns: dict[Role, list[Column]]
-    row_order: Array | None
+type Findings = dict[Column, Finding | None]  # None until the rows are in order
 
 
 def classify_columns(
     table: list[Column], actions: NamePatterns, sensors: NamePatterns, paired: bool
-) -> Classification:
+) -> tuple[dict[Role, list[Column]], Array | slice]:
     """Decide each column's role, and put the rows in time order in place.
 
     Args:
@@ -50,91 +29,116 @@ def classify_columns(
         actions: Selects the action columns; if None, their names do.
         sensors: Selects the sensor columns; if None, all columns without another role are sensors.
         paired: Whether rows will be paired. If not, their order is irrelevant.
+
+    Returns:
+        The columns of each role, with those of `Role.NEXT` in the order of the sensors, and the
+        index that was applied to every column's values.
     """
-    action_columns = select_actions(actions, table)
-    roles = dict.fromkeys(action_columns, Role.ACTION)
-    candidates = [column for column in table if column not in roles]
-    roles |= dict.fromkeys(_select_by_exact_name(sensors, candidates), Role.SENSOR)
-    selectable = select_columns("sensors", sensors, candidates) if sensors else candidates
+    patterns = split_patterns(sensors, [column.name for column in table])
+    exact_names = [pattern for pattern in patterns if not {"*", "?"} & set(pattern)]
+    action_columns = select_actions(actions, table, exact_names)
+    findings: Findings = dict.fromkeys(action_columns, Finding(Role.ACTION))
+    candidates = [column for column in table if column not in findings]
+    named_sensors = select_columns("sensors", exact_names, candidates)
+    findings |= dict.fromkeys(named_sensors, Finding(Role.SENSOR))
     next_columns = {
         column: next_column
         for column, next_column in find_next_columns(candidates).items()
-        if next_column not in roles and next_column.hint is not NameHint.END_FLAG
+        if next_column not in findings and next_column.hint.role is not Role.END_FLAG
     }
-    roles |= dict.fromkeys(next_columns.values(), Role.UNUSED)  # until its sensor is confirmed
+    findings |= dict.fromkeys(next_columns.values(), Finding(Role.UNUSED))  # until it is needed
     for column in candidates:
-        if column not in roles:
-            is_omitted_action = normalize_name(column.name).startswith("action")
-            is_unused = is_omitted_action and column.hint is NameHint.POSSIBLE_ACTION
-            roles[column] = Role.UNUSED if is_unused else classify_untimed_column(column, table)
+        if column not in findings:
+            findings[column] = classify_unordered_column(column, table)
 
-    has_next = any(roles[column] is Role.SENSOR and column in next_columns for column in selectable)
-    time_columns = [column for column in candidates if roles[column] is Role.UNDECIDED]
-    row_order = _classify_time_columns(roles, time_columns, needs_order=paired and not has_next)
-    for column in time_columns:
-        # Shuffled rows hide a clock's rise, but unlike a sensor it has no next value.
-        if has_next and roles[column] is Role.SENSOR and column not in next_columns:
-            roles[column] = Role.UNUSED
+    selectable = select_columns("sensors", sensors, candidates) if sensors else candidates
+    has_next = any(
+        column in named_sensors or (findings[column] is None and not _may_be_time(column))
+        for column in selectable
+        if column in next_columns
+    )
+    needs_order = paired and not has_next
+    row_order = _sort_rows(findings) if needs_order else slice(None)
+    roles, doubtful = _classify_ordered_columns(findings, needs_order, next_columns)
 
-    sensor_columns = _select_sensors(sensors, candidates, roles)
-    selected = {
-        Role.SENSOR: sensor_columns,
-        Role.ACTION: action_columns,
-        Role.NEXT: _select_next_columns(sensor_columns, next_columns),
-    }
-    return Classification(_group_by_role(table, roles, selected), row_order)
-
-
-def _group_by_role(
-    table: list[Column], roles: dict[Column, Role], selected: dict[Role, list[Column]]
-) -> dict[Role, list[Column]]:
-    """Add all other columns to `selected`. A sensor that is not selected becomes unused."""
-    groups = {role: list(selected.get(role, ())) for role in Role}
-    selected_columns = {column for columns in selected.values() for column in columns}
+    sensor_columns = _select_sensors(sensors, candidates, roles, doubtful)
+    groups: dict[Role, list[Column]] = {role: [] for role in Role}
+    groups[Role.SENSOR] = sensor_columns
+    groups[Role.ACTION] = action_columns
+    groups[Role.NEXT] = _select_next_columns(sensor_columns, next_columns)
+    selected = {column for columns in groups.values() for column in columns}
     for column in table:
-        if column not in selected_columns:
-            is_omitted = roles[column] in (Role.SENSOR, Role.DOUBTFUL)
-            groups[Role.UNUSED if is_omitted else roles[column]].append(column)
-    return groups
+        if column not in selected:
+            groups[Role.UNUSED if roles[column] is Role.SENSOR else roles[column]].append(column)
+    return groups, row_order
 
 
-def _select_by_exact_name(sensors: NamePatterns, columns: list[Column]) -> list[Column]:
-    """Return the columns that `sensors` names without a wildcard: sensors, whatever they hold."""
-    patterns = split_patterns(sensors, [column.name for column in columns])
-    exact_names = [pattern for pattern in patterns if not {"*", "?"} & set(pattern)]
-    return select_columns("sensors", exact_names, columns)
+def _may_be_time(column: Column) -> bool:
+    is_text = column.type is ColumnType.TEXT
+    return column.hint.role in (*TIME_ROLES, Role.EPISODE) and not is_text
 
 
-def _classify_time_columns(
-    roles: dict[Column, Role], time_columns: list[Column], needs_order: bool
-) -> Array | None:
-    """Order the rows and fill in the roles of `time_columns`, both in place. Return the order."""
-    table = list(roles)
-    row_count = len(table[0].values)
-    is_last = mark_episode_ends(roles, row_count)
-    row_order = None
-    if needs_order:
-        labels = [column for column in table if roles[column] is Role.EPISODE]
-        row_order = find_row_order(labels, time_columns, is_last)
-    if row_order is not None:
-        for column in table:
-            column.values = column.values[row_order]
-        is_last = mark_episode_ends(roles, row_count)
+def _get_roles(findings: Findings) -> dict[Column, Role]:
+    return {column: finding.role for column, finding in findings.items() if finding}
 
-    for column in time_columns:
-        roles[column] = classify_time_column(column, is_last, table)
-    rising = [column for column in time_columns if roles[column] in (Role.CLOCK, Role.COUNTER)]
-    is_order_certain = any(column.hint in (NameHint.CLOCK, NameHint.STEP) for column in rising)
-    for column in time_columns if needs_order else ():
-        if not is_order_certain:
-            validate_not_reversed(column, is_last)
-        if roles[column] is Role.CLOCK:
-            validate_not_interleaved(column, table)
+
+def _sort_rows(findings: Findings) -> Array | slice:
+    """Put every column's values in time order, in place, and return the index that does so."""
+    table = list(findings)
+    roles = _get_roles(findings)
+    labels = [column for column in roles if roles[column] is Role.EPISODE]
+    time_columns = [column for column in table if column not in roles and _may_be_time(column)]
+    is_last = mark_episode_ends(roles, len(table[0].values))
+    row_order = ordering.find_row_order(labels, time_columns, is_last)
+    for column in table:
+        column.values = column.values[row_order]
     return row_order
 
 
+def _classify_ordered_columns(
+    findings: Findings, needs_order: bool, next_columns: dict[Column, Column]
+) -> tuple[dict[Column, Role], list[Column]]:
+    """Classify the remaining columns, the strongest names first.
+
+    Returns:
+        Each column's role, and the columns whose role is not proven.
+    """
+    table = list(findings)
+    is_order_certain = False
+    for strength in reversed(Strength):
+        columns = [each for each in table if not findings[each] and each.hint.strength is strength]
+        if columns:
+            is_last = mark_episode_ends(_get_roles(findings), len(table[0].values))
+        for column in columns:
+            finding = classify_ordered_column(column, table, is_last)
+            if finding.role in TIME_ROLES:
+                is_order_certain |= strength is Strength.STRONG
+                if needs_order and finding.role is Role.CLOCK:
+                    ordering.validate_not_interleaved(column, table)
+            elif _may_be_time(column):
+                if needs_order and not is_order_certain:
+                    ordering.validate_not_reversed(column, is_last)
+                if not needs_order and column not in next_columns and _is_shuffled_time(column):
+                    finding = Finding(Role.UNUSED)
+            findings[column] = finding
+    doubtful = [column for column, finding in findings.items() if finding and not finding.is_proven]
+    return _get_roles(findings), doubtful
+
+
+def _is_shuffled_time(column: Column) -> bool:
+    """Whether a column would be a clock or a counter if its values were sorted."""
+    if column.hint.strength is Strength.STRONG or column.is_row_number:
+        return True
+    increments = np.diff(np.unique(column.values.astype(np.float64)))
+    is_steady = not len(increments) or timing.is_steady(increments)
+    return column.hint.strength is Strength.WEAK and is_steady
+
+
 def _select_sensors(
-    sensors: NamePatterns, candidates: list[Column], roles: dict[Column, Role]
+    sensors: NamePatterns,
+    candidates: list[Column],
+    roles: dict[Column, Role],
+    doubtful: list[Column],
 ) -> list[Column]:
     """Return the sensor columns. Without `sensors`, a doubtful column is an error."""
     if sensors:
@@ -142,15 +146,17 @@ def _select_sensors(
             "sensors",
             sensors,
             candidates,
-            lambda column: roles[column] in (Role.SENSOR, Role.DOUBTFUL),
+            lambda column: roles[column] is Role.SENSOR or column in doubtful,
         )
-    for column in candidates:
-        if roles[column] is Role.DOUBTFUL:
-            doubt = DOUBT_DESCRIPTIONS.get(column.hint, "a clock or a counter, but is not steady")
-            raise ValueError(
-                f"column {column.name!r} is named like {doubt}; list the sensors, with or without "
-                "it, in sensors= (--sensors)"
-            )
+    if doubtful:
+        column = doubtful[0]
+        role = roles[column] if column.hint.role is Role.SENSOR else column.hint.role
+        others = f", as may {format_names([each.name for each in doubtful[1:]])}"
+        raise ValueError(
+            f"column {column.name!r} may be a sensor or have the role '{role}'"
+            f"{others if doubtful[1:] else ''}: its name and its values do not both prove that "
+            "role. List the sensors, with or without it, in sensors= (--sensors)"
+        )
     sensor_columns = [column for column in candidates if roles[column] is Role.SENSOR]
     if not sensor_columns:
         listing = format_names([column.name for column in candidates])

@@ -1,13 +1,24 @@
 """One column of a table."""
 
+import re
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
 import numpy as np
 
-from dynaae_np.logs.tables.name_hints import NameHint, infer_name_hint
+from dynaae_np.logs.tables.name_hints import (
+    ROW_NUMBER_WORDS,
+    UNNAMED_PATTERN,
+    NameHint,
+    Role,
+    Strength,
+    infer_name_hint,
+    split_words,
+)
 from dynaae_np.types import Array
+
+HEAD_ROW_COUNT = 1000  # enough to see that a column is a measurement
 
 
 class ColumnType(Enum):
@@ -42,16 +53,42 @@ class Column:
     def hint(self) -> NameHint:
         """The role that the name suggests. Dates and times are a clock under any name."""
         hint = infer_name_hint(self.list_name or self.name)
-        if self.type is ColumnType.DATETIME and hint not in (NameHint.EPISODE, NameHint.METADATA):
-            return NameHint.CLOCK
+        if self.type is ColumnType.DATETIME and hint.role not in (Role.EPISODE, Role.UNUSED):
+            return NameHint(Role.CLOCK, Strength.STRONG)
         return hint
 
     @cached_property
     def is_whole(self) -> bool:
         """Whether every value that is not missing is a whole number."""
-        return self.values.dtype.kind != "f" or not (np.floor(self.values) < self.values).any()
+        parts = (self.get_head(), self.values) if self.values.dtype.kind == "f" else ()
+        return not any((np.floor(values) < values).any() for values in parts)
+
+    @cached_property
+    def phrase(self) -> str:
+        """The name's words, in lower case and joined by underscores."""
+        return "_".join(split_words(self.name))
+
+    @property
+    def is_unnamed(self) -> bool:
+        """Whether the column has no name of its own, and so is no sensor."""
+        return bool(re.fullmatch(UNNAMED_PATTERN, self.phrase))
+
+    @property
+    def is_row_number(self) -> bool:
+        """Whether the column may number the rows. The angle of an `index` finger does not."""
+        is_named_so = bool(re.fullmatch(ROW_NUMBER_WORDS, self.phrase))
+        return self.is_unnamed or (is_named_so and self.is_whole)
+
+    @property
+    def is_constant_in_runs(self) -> bool:
+        """Whether at least half of the rows repeat the value of the row above."""
+        return bool(np.count_nonzero(self.values[1:] != self.values[:-1]) <= len(self.values) / 2)
 
     @property
     def is_empty(self) -> bool:
         """Whether every value is missing."""
         return bool(np.isnan(self.values[0]) and np.isnan(self.values).all()) and not self.error
+
+    def get_head(self) -> Array:
+        """Return the first values, as floats."""
+        return self.values[:HEAD_ROW_COUNT].astype(np.float64)

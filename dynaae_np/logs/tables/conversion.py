@@ -1,16 +1,20 @@
 """Conversion of a classified table to arrays: missing values, and the ends of episodes."""
 
+import re
+
 import numpy as np
 
 from dynaae_np.files import validate_array_size
 from dynaae_np.logs.actions import MAX_DISCRETE_ACTIONS
 from dynaae_np.logs.names import NamePatterns
-from dynaae_np.logs.recording import Recording
+from dynaae_np.logs.recording import Recording, infer_terminated
 from dynaae_np.logs.tables import timing
 from dynaae_np.logs.tables.classification import classify_columns
 from dynaae_np.logs.tables.columns import Column, ColumnType
-from dynaae_np.logs.tables.name_hints import split_words
-from dynaae_np.logs.tables.roles import Role, mark_episode_ends
+from dynaae_np.logs.tables.evidence import find_inert_actions
+from dynaae_np.logs.tables.name_hints import Role, Strength
+from dynaae_np.logs.tables.roles import convert_flag, mark_episode_ends
+from dynaae_np.logs.tables.selection import validate_no_doubtful_actions
 from dynaae_np.types import Array
 
 MAX_INCOMPLETE_FRACTION = 0.1  # more suggests a slower sensor or a wrong role, not a few dropouts
@@ -36,25 +40,34 @@ def convert_table(
     row_count = len(table[0].values) if table else 0
     if not row_count:
         raise ValueError("found the table empty; expected rows of steps below its header")
-    classification = classify_columns(table, actions, sensors, paired)
-    columns = classification.columns
+    _combine_clock_fields(table)
+    columns, row_order = classify_columns(table, actions, sensors, paired)
     validate_array_size("table", row_count, len(columns[Role.SENSOR]))
     _validate_cells(columns)
     if row_numbers is None:
         row_numbers = np.arange(1, row_count + 1)
-    if classification.row_order is not None:
-        row_numbers = row_numbers[classification.row_order]
 
-    is_last = _mark_breaks(columns, row_count)
-    is_incomplete = _detect_incomplete_rows(columns, is_last, row_numbers, paired)
-    rows = slice(None) if not is_incomplete.any() else np.flatnonzero(~is_incomplete)
-    if not columns[Role.NEXT]:
-        is_last[:-1] |= is_incomplete[1:]
+    is_last = mark_episode_ends({each: role for role in Role for each in columns[role]}, row_count)
+    precedes_gap = _detect_gaps(columns, is_last)
+    is_break = is_last | np.r_[precedes_gap, True]
+    is_incomplete = _detect_incomplete_rows(columns, is_break, row_numbers[row_order], paired)
+    if not actions and any(each.hint.strength is Strength.WEAK for each in columns[Role.ACTION]):
+        inert = find_inert_actions(columns, is_break)
+        validate_no_doubtful_actions(
+            [each for each in inert if each.hint.strength is Strength.WEAK]
+        )
+    flags = {column.phrase: convert_flag(column.values) for column in columns[Role.END_FLAG]}
+    labels = columns[Role.EPISODE]
     return Recording(
-        observations=_stack_columns(columns[Role.SENSOR])[rows],
-        actions=_convert_actions(columns[Role.ACTION], rows),
-        next_observations=_stack_columns(columns[Role.NEXT])[rows] if columns[Role.NEXT] else None,
-        is_last=is_last[rows],
+        observations=_stack_columns(columns[Role.SENSOR]),
+        actions=_convert_actions(columns[Role.ACTION]),
+        next_observations=_stack_columns(columns[Role.NEXT]) if columns[Role.NEXT] else None,
+        is_last=is_last,
+        follows_gap=np.r_[False, precedes_gap],
+        is_incomplete=is_incomplete,
+        is_ordered=bool(labels) and all(label.is_constant_in_runs for label in labels),
+        rewards=columns[Role.REWARD][0].values if len(columns[Role.REWARD]) == 1 else None,
+        terminated=infer_terminated(flags),
         sensor_names=tuple(column.name for column in columns[Role.SENSOR]),
         action_names=tuple(column.name for column in columns[Role.ACTION]),
         column_roles={
@@ -62,7 +75,6 @@ def convert_table(
             for role in Role
             if columns[role]
         },
-        incomplete_row_count=int(is_incomplete.sum()),
     )
 
 
@@ -75,31 +87,25 @@ def _validate_cells(columns: dict[Role, list[Column]]) -> None:
                 raise ValueError(column.error + (advice if role is Role.SENSOR else ""))
 
 
-def _mark_breaks(columns: dict[Role, list[Column]], row_count: int) -> Array:
-    """Mask the rows (n,) that the following row does not continue."""
-    roles = {column: role for role in Role for column in columns[role]}
-    is_last = mark_episode_ends(roles, row_count)
-    clocks = _combine_clock_fields(columns[Role.CLOCK])
-    is_break = timing.detect_clock_breaks(clocks, is_last)
-    for column in columns[Role.COUNTER]:
-        is_break |= timing.detect_counter_breaks(column.values)
-    is_last[:-1] |= is_break
-    return is_last
+def _detect_gaps(columns: dict[Role, list[Column]], is_last: Array) -> Array:
+    """Mask the pairs of consecutive rows (n - 1,) of one episode that are not one step apart."""
+    is_gap = timing.detect_clock_breaks([clock.values for clock in columns[Role.CLOCK]], is_last)
+    for counter in columns[Role.COUNTER]:
+        is_gap |= timing.detect_counter_breaks(counter.values)
+    return is_gap & ~is_last[:-1]
 
 
-def _combine_clock_fields(clocks: list[Column]) -> list[Array]:
-    """Add ROS's `stamp.nanosec` to its `stamp.sec`, since alone it restarts every second."""
-    values = {tuple(split_words(column.name)): column.values for column in clocks}
-    for words in list(values):
-        for seconds, nanoseconds in (("sec", "nanosec"), ("secs", "nsecs")):
-            seconds_key = (*words[:-1], seconds)
-            if words[-1:] == (nanoseconds,) and seconds_key in values:
-                values[seconds_key] = values[seconds_key] + 1e-9 * values.pop(words)
-    return list(values.values())
+def _combine_clock_fields(table: list[Column]) -> None:
+    """Add ROS's `stamp.sec` to its `stamp.nanosec` in place, since alone that restarts."""
+    columns = {column.name: column for column in table}
+    for name, column in columns.items():
+        seconds_name = re.sub(r"(?:nano|n)(secs?)$", r"\1", name, flags=re.IGNORECASE)
+        if seconds_name != name and seconds_name in columns and column.hint.role is Role.CLOCK:
+            column.values = columns[seconds_name].values + 1e-9 * column.values
 
 
 def _detect_incomplete_rows(
-    columns: dict[Role, list[Column]], is_last: Array, row_numbers: Array, paired: bool
+    columns: dict[Role, list[Column]], is_final: Array, row_numbers: Array, paired: bool
 ) -> Array:
     """Mask the rows (n,) to drop for a value that is missing or infinite.
 
@@ -107,10 +113,8 @@ def _detect_incomplete_rows(
         ValueError: If they are more than a few. The message names the worst column.
     """
     # Many logs end an episode with its final observation, which has no action and no successor.
-    is_final = is_last.copy()
-    is_final[-1] = True
-    is_incomplete = np.zeros_like(is_last)
-    is_unexpected = np.zeros_like(is_last)
+    is_incomplete = np.zeros_like(is_final)
+    is_unexpected = np.zeros_like(is_final)
     worst_count = 0
     for role in (Role.SENSOR, Role.ACTION, Role.NEXT, Role.EPISODE):
         for column in columns[role]:
@@ -144,14 +148,14 @@ def _stack_columns(columns: list[Column]) -> Array:
     return array
 
 
-def _convert_actions(columns: list[Column], rows: Array | slice) -> Array:
+def _convert_actions(columns: list[Column]) -> Array:
     """Stack the actions with the dtype that they would have as an array.
 
     Returns:
         (n, len(columns)), or (n,) for one column of whole numbers.
     """
-    actions = _stack_columns(columns)[rows]
-    actions[~np.isfinite(actions)] = 0  # only in final rows, which start no transition
+    actions = _stack_columns(columns)
+    actions[~np.isfinite(actions)] = 0  # only in rows that will be dropped
     if not all(column.is_whole for column in columns):
         return actions
     types = {column.type for column in columns}

@@ -1,62 +1,61 @@
-"""What a column's name suggests about its role. The column's values then decide.
-
-A name is split into words. It is conclusive if it consists of a keyword and modifiers alone
-(`sim_time_ms`), and only suggestive if it has other words too (`time_of_flight`).
-"""
+"""What a column's name suggests about its role. The column's values must then prove it."""
 
 import re
-from enum import Enum, auto
+from enum import IntEnum, StrEnum, auto
+from typing import NamedTuple
+
+from dynaae_np.logs.recording import END_WORDS
 
 
-class NameHint(Enum):
-    """The role that a name suggests."""
+class Role(StrEnum):
+    """What a column is used for."""
+
+    SENSOR = "sensor"
+    ACTION = "action"
+    NEXT = "next"
+    REWARD = "reward"
+    EPISODE = "episode"
+    END_FLAG = "end flag"
+    START_FLAG = "start flag"
+    CLOCK = "clock"
+    COUNTER = "counter"
+    UNUSED = "unused"
+
+
+class Strength(IntEnum):
+    """How much a name says. The less it says, the more the values must show."""
 
     NONE = auto()
-    METADATA = auto()  # such as rewards and notes
-    POLICY_DIAGNOSTIC = auto()
-    VALUE_ESTIMATE = auto()  # `value`: metadata beside a policy's diagnostics, else a sensor
-    ACTION = auto()
-    POSSIBLE_ACTION = auto()
-    NEXT = auto()
-    END_FLAG = auto()
-    START_FLAG = auto()
-    EPISODE = auto()
-    GROUP = auto()  # `run` or `robot`, which may also name a sensor
-    IDENTIFIER = auto()  # anything that ends in `id`: never a measurement, if it is whole
-    ORDINAL = auto()  # anything that ends in `index` or `number`
-    CLOCK = auto()
-    POSSIBLE_CLOCK = auto()
-    STEP = auto()
-    POSSIBLE_COUNTER = auto()
-    ROW_NUMBER = auto()
+    PARTIAL = auto()  # a keyword among other words: `time_of_flight`, `gear_number`
+    WEAK = auto()  # a keyword that may also name a sensor: `t`, `index`, `run`
+    STRONG = auto()  # a keyword and modifiers alone: `sim_time_ms`, `episode_id`
 
 
-END_WORDS = "(terminal|terminated|termination|timeout|truncated|truncation|done)s?"
+class NameHint(NamedTuple):
+    """The role that a name suggests, and how strongly."""
+
+    role: Role
+    strength: Strength
+
+
 EPISODE_WORDS = "episodes?|trial|trajectory|traj|rollout|env"
-GROUP_WORDS = (
-    f"{EPISODE_WORDS}|ep|eps|environment|run|demo|demonstration|session|flight|recording|take|"
-    "experiment|test|segment|sequence|batch|iteration|file|seed|subject|robot|agent|vehicle|"
-    "worker|game|trip|lap"
-)
-ORDINAL_WORDS = "index|idx|number|num|nr|no"
-IDENTIFIER_WORDS = "id|ids|uid|uuid"
+GROUP_WORDS = "ep|run|demo|session|flight|recording|experiment|file|seed|robot|agent|worker"
+ORDINAL_WORDS = "index|idx|number|num|nr|no|ids?|uu?id"
 CLOCK_WORDS = "time|time_?stamp|stamp|date|date_?time|clock|uptime|elapsed|zeit|tiempo"
-TIME_UNITS = (
-    "[mun]?s|µs|μs|[mun]?secs?|(milli|micro|nano)(s|secs?|seconds)|seconds?|minutes?|hours?"
+TIME_UNITS = "[mun]?secs?|[munµμ]s|(milli|micro|nano)(s|secs?|seconds)|seconds?|minutes?|hours?"
+COUNTER_WORDS = "steps?|seq|frames?|samples?|ticks?|count|cnt|counter|line|cycle|iter|iteration|row"
+ROW_NUMBER_WORDS = "index|idx|row|number"
+UNNAMED_PATTERN = "|unnamed_[0-9]+|(index_)?level_0"  # as pandas writes its index
+DIAGNOSTIC_WORDS = "log_?probs?|logp|logits?|advantages?|q_?values?|value_?estimates?|vf_preds"
+MODIFIERS = (
+    "is|info|flag|episode|ep|env|total|global|sim|simulation|wall|real|sys|system|unix|epoch|utc|"
+    "gps|ros|host|local|abs|absolute|rel|relative|elapsed|current|log|boot|since|start|field|header"
 )
-COUNTER_WORDS = (
-    "steps?|frames?|samples?|ticks?|count|cnt|counter|line|cycle|iter|iteration|scan|record"
-)
-TIME_MODIFIERS = (
-    "episode|ep|env|total|global|sim|simulation|wall|real|sys|system|unix|epoch|utc|gps|ros|host|"
-    "local|abs|absolute|rel|relative|elapsed|current|log|boot|since|start|field|header"
-)
-POLICY_DIAGNOSTICS = "log_?probs?|logp|logits?|advantages?|q_?values?|value_?estimates?|vf_preds"
-ACTION_DIAGNOSTICS = "probs?|probability|entropy|mask|is_pad|std|sigma|dist_inputs|name|label"
 
 
-def _combine(keywords: str, modifiers: str) -> str:
+def _combine(keywords: str, more_modifiers: str = "") -> str:
     """Build a pattern for a keyword among modifiers, with or without separators."""
+    modifiers = f"{MODIFIERS}|{more_modifiers}".rstrip("|")
     return f"(({modifiers})_?){{0,3}}({keywords})(_?({modifiers})){{0,3}}"
 
 
@@ -66,54 +65,61 @@ def _contain(keywords: str) -> str:
 
 
 # The first pattern that matches the whole name decides.
-HINT_PATTERNS = [
-    (hint, re.compile(pattern))
-    for hint, pattern in (
-        (NameHint.POLICY_DIAGNOSTIC, _contain(POLICY_DIAGNOSTICS)),
-        (NameHint.POLICY_DIAGNOSTIC, f"actions?_{_contain(ACTION_DIAGNOSTICS)}"),
-        (NameHint.METADATA, _contain("rewards?")),
-        (NameHint.METADATA, _combine("returns?|rews?|success", "is|info|episode|ep|total|global")),
-        (NameHint.METADATA, "(note|remark|comment)s?|discount|task_index|dt|delta_time|fps"),
-        (NameHint.VALUE_ESTIMATE, "values?"),
-        (NameHint.END_FLAG, _combine(END_WORDS, f"is|flag|info|time_?limit|{GROUP_WORDS}")),
-        (NameHint.END_FLAG, "is_last|(is_)?(episode|ep)_ends?|end_of_episode"),
-        (NameHint.START_FLAG, "is_first|(is_)?((episode|ep)_starts?|new_episode|reset)"),
-        (NameHint.CLOCK, _contain("timestamps?|stamp|datetime")),
-        (NameHint.CLOCK, _combine(CLOCK_WORDS, f"{TIME_MODIFIERS}|{TIME_UNITS}|action")),
-        (NameHint.POSSIBLE_ACTION, "actions?_(values?|mean|mu|noise|raw|clipped)(_[0-9]+)?"),
-        (NameHint.ACTION, "action.*"),
-        (NameHint.NONE, _contain("(prev|previous|last)_actions?")),
-        (NameHint.POSSIBLE_ACTION, _contain("actions?") + "|acts?(_[0-9]+)?"),
-        (NameHint.STEP, _combine("(time_?)?steps?|seq", f"{TIME_MODIFIERS}|{ORDINAL_WORDS}")),
-        (NameHint.STEP, f"(frame|sample)_?({ORDINAL_WORDS})|loop_?iteration"),
-        (NameHint.ROW_NUMBER, "|unnamed_[0-9]+|(index_)?level_0|index|idx|row|number"),
-        (NameHint.EPISODE, _combine(EPISODE_WORDS, f"{ORDINAL_WORDS}|name|label|count|current")),
-        (NameHint.EPISODE, f"({GROUP_WORDS})_?({IDENTIFIER_WORDS})"),
-        (NameHint.GROUP, f"(.*_)?({GROUP_WORDS})(_?({ORDINAL_WORDS}|name|label))?"),
-        (NameHint.IDENTIFIER, f"(.*_)?({IDENTIFIER_WORDS})"),
-        (NameHint.ORDINAL, f"(.*_)?({ORDINAL_WORDS})"),
-        (NameHint.NONE, _contain("to|until|remaining|left")),  # a countdown is no clock
-        (NameHint.POSSIBLE_CLOCK, _contain(f"[a-z]*time|timer|epoch|{CLOCK_WORDS}")),
-        (NameHint.POSSIBLE_CLOCK, _combine("t", f"{TIME_MODIFIERS}|{TIME_UNITS}")),
-        (NameHint.POSSIBLE_CLOCK, "(?!s$)" + _combine(TIME_UNITS, TIME_MODIFIERS)),  # s: arc length
-        (NameHint.POSSIBLE_CLOCK, "tout|x_value"),  # Simulink's and LabVIEW's
-        (NameHint.POSSIBLE_COUNTER, _contain(f"{COUNTER_WORDS}|seq|row") + "|[ikn]"),
-        (NameHint.METADATA, "episode_.*"),  # its length, its outcome
-    )
-]
+HINT_PATTERNS = {
+    Strength.STRONG: [
+        (Role.REWARD, "(next_)?(rewards?|rews?)"),
+        (Role.UNUSED, _combine("rewards?|rews?|returns?|success")),
+        (Role.UNUSED, _combine(DIAGNOSTIC_WORDS, "actions?|[0-9]+")),
+        (Role.UNUSED, "actions?_(probs?|probability|entropy|mask|is_pad|std|dist_inputs)(_.*)?"),
+        (Role.UNUSED, "(note|remark|comment)s?|discount|task_index|dt|delta_time|fps"),
+        (Role.END_FLAG, _combine(END_WORDS, f"next|time_?limit|{EPISODE_WORDS}")),
+        (Role.END_FLAG, "is_last|(is_)?(episode|ep)_ends?|end_of_episode"),
+        (Role.START_FLAG, "is_first|(is_)?((episode|ep)_starts?|new_episode|reset)"),
+        (Role.CLOCK, _contain("timestamps?|stamp|datetime")),
+        (Role.CLOCK, _combine(CLOCK_WORDS, f"s|{TIME_UNITS}|action")),
+        (Role.ACTION, "actions?(_[0-9]+)*"),
+        (Role.COUNTER, _combine("(time_?)?steps?|seq", ORDINAL_WORDS)),
+        (Role.COUNTER, f"(frame|sample)_?({ORDINAL_WORDS})|loop_?iteration"),
+        (Role.EPISODE, f"(current_)?({EPISODE_WORDS})(_?({ORDINAL_WORDS}|name|label|count))?"),
+        (Role.EPISODE, f"({GROUP_WORDS})_?(ids?|uu?id)"),
+    ],
+    Strength.WEAK: [
+        (Role.ACTION, "(?!actions?_(values?|mean|mu|noise|raw|clipped)(_[0-9]+)?$)action.*"),
+        (Role.COUNTER, f"{UNNAMED_PATTERN}|{ROW_NUMBER_WORDS}|id|[ikn]"),
+        (Role.COUNTER, _combine(COUNTER_WORDS, ORDINAL_WORDS)),
+        (Role.CLOCK, _combine(f"t|{TIME_UNITS}", f"s|{TIME_UNITS}")),
+        (Role.CLOCK, "tout|x_value"),  # Simulink's and LabVIEW's
+        (Role.EPISODE, f"({GROUP_WORDS}|.*_episode)(_?({ORDINAL_WORDS}|name|label))?"),
+    ],
+    Strength.PARTIAL: [
+        (Role.SENSOR, _contain("(prev|previous|last)_actions?")),
+        (Role.ACTION, _contain("actions?") + "|acts?(_[0-9]+)?"),
+        (Role.UNUSED, _contain(f"rewards?|{DIAGNOSTIC_WORDS}")),
+        (Role.END_FLAG, _contain(f"{END_WORDS}|reset")),
+        (Role.EPISODE, f".*_({ORDINAL_WORDS}|{EPISODE_WORDS}|{GROUP_WORDS})"),
+        (Role.SENSOR, _contain("to|until|remaining|left")),  # a countdown is no clock
+        (Role.CLOCK, _contain(f"[a-z]*time|timer|epoch|{CLOCK_WORDS}")),
+        (Role.COUNTER, _contain(COUNTER_WORDS)),
+        (Role.UNUSED, "episode_.*"),  # its length, its outcome
+    ],
+}
 
 
 def infer_name_hint(name: str) -> NameHint:
     """Return the role that a column's name suggests."""
     words = split_words(name)
-    if words[:1] == ["next"]:
-        hint = infer_name_hint("_".join(words[1:]))
-        if hint is NameHint.END_FLAG:
-            return hint
-        return NameHint.NEXT if hint is NameHint.NONE else NameHint.METADATA
     phrase = "_".join(words)
-    matches = (hint for hint, pattern in HINT_PATTERNS if pattern.fullmatch(phrase))
-    return next(matches, NameHint.NONE)
+    if re.fullmatch(r"T\b.*", name) and phrase == "t":  # a temperature, unless it is as regular
+        return NameHint(Role.COUNTER, Strength.WEAK)
+    for strength, patterns in HINT_PATTERNS.items():
+        for role, pattern in patterns:
+            if re.fullmatch(pattern, phrase):
+                return NameHint(role, strength)
+        if words[:1] == ["next"]:  # only a strong pattern can tell `next.done` from a next value
+            role, strength = infer_name_hint("_".join(words[1:]))
+            is_unused = strength is Strength.STRONG
+            return NameHint(Role.UNUSED, strength) if is_unused else NameHint(Role.NEXT, strength)
+    return NameHint(Role.SENSOR, Strength.NONE)
 
 
 def split_words(name: str) -> list[str]:

@@ -4,18 +4,12 @@ import numpy as np
 
 from dynaae_np.logs.tables import timing
 from dynaae_np.logs.tables.columns import Column, ColumnType
-from dynaae_np.logs.tables.name_hints import NameHint
+from dynaae_np.logs.tables.name_hints import Role, Strength
 from dynaae_np.types import Array
 
 INTERLEAVING_RATIO = 2  # independent noise has the ratio 1, and smooth motion less
 INTERLEAVING_CYCLE_COUNT = 1000  # enough for a mean
 SENSOR_ADVICE = "If it is a sensor, name it in sensors= (--sensors)"
-
-
-def is_constant_in_runs(column: Column) -> bool:
-    """Whether at least half of the rows repeat the value of the row above."""
-    change_count = np.count_nonzero(column.values[1:] != column.values[:-1])
-    return bool(change_count <= len(column.values) / 2)
 
 
 def is_interleaved(table: list[Column], cycle_length: int) -> bool:
@@ -31,7 +25,7 @@ def is_interleaved(table: list[Column], cycle_length: int) -> bool:
         INTERLEAVING_RATIO * compute_mean_change(column, cycle_length)
         < compute_mean_change(column, 1)
         for column in table
-        if column.hint is NameHint.NONE and column.type is ColumnType.FLOAT
+        if column.hint.role is Role.SENSOR and column.type is ColumnType.FLOAT
     ]
     return sum(votes) > len(votes) / 2
 
@@ -49,23 +43,23 @@ def validate_not_interleaved(clock: Column, table: list[Column]) -> None:
 
 def find_row_order(
     labels: list[Column], time_columns: list[Column], is_last: Array
-) -> Array | None:
+) -> Array | slice:
     """Find the permutation that puts reversed, interleaved or shuffled rows in order.
 
     Args:
         labels: The episode columns.
         time_columns: The columns whose names suggest a clock or a counter. Only those with a
-            conclusive name can reorder rows, since a falling temperature may be named `t`.
+            strong name can reorder rows, since a falling temperature may be named `t`.
         is_last: (n,), true where the labels or flags end an episode.
 
     Returns:
-        Row indices (n,), or None if the rows are in order.
+        An index of the rows: `slice(None)` if they are in order.
 
     Raises:
         ValueError: If the rows are out of order and no column determines their order.
     """
-    keys = [column for column in time_columns if column.hint in (NameHint.CLOCK, NameHint.STEP)]
-    interleaved = [column for column in labels if not is_constant_in_runs(column)]
+    keys = [column for column in time_columns if column.hint.strength is Strength.STRONG]
+    interleaved = [column for column in labels if not column.is_constant_in_runs]
     if interleaved:
         return _group_episodes(interleaved[0], labels, keys, time_columns)
 
@@ -79,9 +73,9 @@ def find_row_order(
             "rows in time order. If one is a sensor, name it in sensors= (--sensors)"
         )
     if not keys or any(not timing.has_reversed_rows(increments[key]) for key in rising):
-        return None
+        return slice(None)
     if falling:
-        return np.arange(len(is_last))[::-1]
+        return slice(None, None, -1)
     for key in keys:
         order = _sort_rows([key, *labels])
         if _is_steady_in_order(key, labels, order):
@@ -100,7 +94,7 @@ def validate_not_reversed(column: Column, is_last: Array) -> None:
     is_shuffled = (
         timing.has_reversed_rows(increments)
         and len(sorted_increments) >= len(increments)  # no value repeats
-        and timing.is_steady(sorted_increments, timing.ROUNDING_TOLERANCE)
+        and timing.is_regular(sorted_increments)
     )
     if is_reversed or is_shuffled:
         raise ValueError(
@@ -111,7 +105,7 @@ def validate_not_reversed(column: Column, is_last: Array) -> None:
 
 def _is_advancing(key: Column, increments: Array) -> bool:
     """A coarse clock may repeat its value, but rows that share a step are not consecutive."""
-    is_repeating = key.hint is NameHint.STEP and np.mean(increments == 0) >= 0.5
+    is_repeating = key.hint.role is Role.COUNTER and np.mean(increments == 0) >= 0.5
     return timing.is_rising(increments) and not is_repeating
 
 

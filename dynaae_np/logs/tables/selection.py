@@ -6,12 +6,11 @@ from collections.abc import Callable
 from dynaae_np.logs.names import (
     NamePatterns,
     format_names,
-    match_pattern,
+    match_patterns,
     normalize_name,
-    split_patterns,
 )
 from dynaae_np.logs.tables.columns import Column, ColumnType
-from dynaae_np.logs.tables.name_hints import NameHint, split_words
+from dynaae_np.logs.tables.name_hints import Role, Strength, split_words
 
 NEXT_AFFIX_PATTERN = re.compile(r"^next[\s_:./]*|[\s_:./]*next(?=[\W\d_]*$)", re.IGNORECASE)
 
@@ -34,38 +33,42 @@ def select_columns(
     names = [column.name for column in columns]
     list_names = [column.list_name or column.name for column in columns]
     selected: list[Column] = []
-    for pattern in split_patterns(patterns, names):
-        indices = {*match_pattern(pattern, names), *match_pattern(pattern, list_names)}
-        matches = [columns[index] for index in sorted(indices)]
-        if not matches:
-            raise ValueError(
-                f"{argument}: no column matches {pattern!r}; found {format_names(names)}"
-            )
+    for indices in match_patterns(argument, patterns, names, list_names):
+        matches = [columns[index] for index in indices]
         for is_preferred in preferences:
             matches = list(filter(is_preferred, matches)) or matches
         selected += matches
     return list(dict.fromkeys(selected))
 
 
-def select_actions(patterns: NamePatterns, columns: list[Column]) -> list[Column]:
-    """Return the action columns: those that `patterns` select, or else those named as actions."""
+def select_actions(
+    patterns: NamePatterns, columns: list[Column], sensor_names: list[str]
+) -> list[Column]:
+    """Return the columns that `patterns` select, or else those named as actions and not sensors."""
     if patterns:
         return select_columns(
             "actions",
             patterns,
             columns,
             lambda column: column.type is not ColumnType.TEXT,
-            lambda column: column.hint not in (NameHint.POLICY_DIAGNOSTIC, NameHint.CLOCK),
+            lambda column: column.hint.role not in (Role.UNUSED, Role.CLOCK),
             lambda column: not (column.list_name or "").startswith("observation"),
         )
-    actions = [column for column in columns if column.hint is NameHint.ACTION]
-    candidates = [column for column in columns if column.hint is NameHint.POSSIBLE_ACTION]
-    doubtful = [column for column in candidates if "action" in column.name.casefold()]
-    if actions and doubtful:
-        raise ValueError(
-            f"column {doubtful[0].name!r} may or may not be an action, beside {actions[0].name!r}; "
-            "name the actions with actions= (--actions)"
-        )
+    sensors = select_columns("sensors", sensor_names, columns)
+    candidates = [each for each in columns if each.hint.role is Role.ACTION and each not in sensors]
+    actions = [
+        column
+        for column in candidates
+        if column.hint.strength is Strength.STRONG
+        or (column.hint.strength is Strength.WEAK and column.type is not ColumnType.TEXT)
+    ]
+    doubtful = [
+        column
+        for column in candidates
+        if column.hint.strength is Strength.PARTIAL and "action" in column.name.casefold()
+    ]
+    if actions:
+        validate_no_doubtful_actions(doubtful)
     actions = actions or candidates
     if not actions:
         raise ValueError(
@@ -75,6 +78,15 @@ def select_actions(patterns: NamePatterns, columns: list[Column]) -> list[Column
     if all(re.fullmatch(r"act(ion)?s?_?\d+", normalize_name(column.name)) for column in actions):
         actions.sort(key=lambda column: int(split_words(column.name)[-1]))
     return actions
+
+
+def validate_no_doubtful_actions(doubtful: list[Column]) -> None:
+    """Raise a ValueError that names the columns `doubtful`, if there are any."""
+    if doubtful:
+        raise ValueError(
+            f"column {', '.join(repr(column.name) for column in doubtful)} may or may not be an "
+            "action; name the actions with actions= (--actions)"
+        )
 
 
 def find_next_columns(columns: list[Column]) -> dict[Column, Column]:

@@ -30,9 +30,14 @@ def is_steady(increments: Array, tolerance: float = JITTER_TOLERANCE) -> bool:
     """Whether most increments are within a relative `tolerance` of one positive period."""
     if not is_rising(increments):
         return False
-    period = np.median(increments)
+    period = np.median(subsample(increments, MEDIAN_SAMPLE_SIZE))
     is_near_period = np.abs(increments - period) < tolerance * period
     return bool(is_near_period.mean() >= MIN_CONFORMING_FRACTION)
+
+
+def is_regular(increments: Array) -> bool:
+    """Whether most increments are equal and positive, but for rounding."""
+    return is_steady(increments, ROUNDING_TOLERANCE)
 
 
 def is_counting(increments: Array) -> bool:
@@ -53,7 +58,7 @@ def detect_counter_breaks(values: Array) -> Array:
 
 
 def detect_clock_breaks(clocks: list[Array], is_last: Array) -> Array:
-    """Detect restarts and gaps in clocks.
+    """Detect gaps in clocks.
 
     Only the most regular clock can show a single lost row: a time of arrival beside a time of
     measurement has delays that are no gaps.
@@ -70,9 +75,9 @@ def detect_clock_breaks(clocks: list[Array], is_last: Array) -> Array:
     for values in clocks:
         increments = np.diff(values.astype(np.float64, copy=False))
         is_tick = (increments > 0) & ~is_last[:-1]
-        ticks = _subsample(increments[is_tick])
+        ticks = subsample(increments[is_tick], MEDIAN_SAMPLE_SIZE)
         period = np.median(ticks)
-        is_break |= (increments < 0) | (increments > IRREGULAR_GAP_RATIO * period)
+        is_break |= increments > IRREGULAR_GAP_RATIO * period
         jitter = np.median(np.abs(ticks - period)) / period
         if jitter > MAX_REGULAR_JITTER:
             continue
@@ -89,8 +94,6 @@ def detect_clock_breaks(clocks: list[Array], is_last: Array) -> Array:
     return is_break
 
 
-def _subsample(values: Array) -> Array:
-    """Return at most `MEDIAN_SAMPLE_SIZE` values. A regular stride could alias with episodes."""
-    if len(values) <= MEDIAN_SAMPLE_SIZE:
-        return values
-    return values[np.random.default_rng(0).integers(len(values), size=MEDIAN_SAMPLE_SIZE)]
+def subsample(values: Array, max_count: int) -> Array:
+    """Return at most `max_count` values. A regular stride could alias with episodes."""
+    return np.random.default_rng(0).choice(values, min(len(values), max_count), replace=False)
