@@ -4,14 +4,14 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gymnasium
 import numpy as np
 
 import dynaae_np as dynaae
 from harness import metrics, result_tables, runner
-from harness.measurement import TimedEnv, time_call
+from harness.measurement import time_calibration
 from harness.result_cache import ResultCache, Row
 from tasks import robots, simulation
 from tasks.cameras import VIEWS, CameraTask
@@ -58,25 +58,6 @@ CASES = [*ROBOT_CASES, *CAMERA_CASES, SATURATING_CASE]
 TASKS = [*robots.LEGGED_ROBOTS, *(env_id for env_id, _ in CAMERA_CASES.values())]
 
 
-def run_calibration(
-    source: list[dynaae.Transitions] | gymnasium.Env,
-    target: TargetEnv,
-    policy: simulation.Policy,
-    **options: Any,
-) -> tuple[dynaae.Translator, Row]:
-    """Return the translator, the target's step count, and the CPU seconds outside simulators."""
-    timed_target = TimedEnv(target)
-    timed_envs = [timed_target]
-    if isinstance(source, gymnasium.Env):
-        source = TimedEnv(source)
-        timed_envs.append(source)
-    translator, seconds = time_call(
-        lambda: runner.calibrate_without_raising(source, timed_target, policy, **options)
-    )
-    seconds -= sum(env.seconds for env in timed_envs)
-    return translator, {"step_count": timed_target.step_count, "seconds": seconds}
-
-
 def summarize_target_errors(translator: dynaae.Translator, target: TargetEnv) -> Row:
     """Return the sensors' errors over all states that the calibration visited."""
     states = np.array(target.states)
@@ -103,7 +84,7 @@ def run_robot_case(task: RobotTask, case: RobotCase, baselines_only: bool) -> Ro
         convert_action = actuators.convert_to_source
         known_columns = actuators.get_known_columns(robots.KNOWN_ACTUATORS.get(task.robot, ()))
     target = TargetEnv(RobotEnv(task.robot, case.physics), sensors, convert_action)
-    translator, cost = run_calibration(
+    translator, cost = time_calibration(
         sources,
         target,
         task.policy,
@@ -125,7 +106,7 @@ def run_camera_case(task: CameraTask, view: str, baselines_only: bool) -> Row:
     task.get_reference_returns()
     if baselines_only:
         return {}
-    translator, cost = run_calibration(
+    translator, cost = time_calibration(
         gymnasium.make(task.env_id),
         TargetEnv(StateHistory(task.env_id), VIEWS[view]),
         task.policy,
@@ -147,14 +128,14 @@ def run_saturating_case(task: ControlTask, baselines_only: bool) -> Row:
     if baselines_only:
         return {}
     target = TargetEnv(gymnasium.make(task.env_id), sensors)
-    translator, cost = run_calibration(
+    translator, cost = time_calibration(
         gymnasium.make(task.env_id),
         target,
         task.controller,
         max_steps=SATURATING_MAX_STEPS,
         seed=task.seed + simulation.CALIBRATION_SEED_OFFSET,
     )
-    mean_return = task.compute_mean_return(lambda x: task.controller(translator(x)), sensors)
+    mean_return = task.compute_mean_return(translator.make_controller(task.controller), sensors)
     row = {"normalized_return": simulation.normalize_return(mean_return, *reference_returns)}
     row |= cost | metrics.summarize_report(translator.report)
     return row | summarize_target_errors(translator, target)

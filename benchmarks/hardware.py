@@ -44,15 +44,14 @@ def split_recording(path: Path, split: str, seed: int) -> list[dynaae.Transition
     with np.load(path) as file:
         arrays = [file[key] for key in ("observations", "actions", "next_observations")]
         episode_indices = file["episode_index"]
+    recording = dynaae.Transitions(*arrays, episode_index=episode_indices)
     episodes = np.unique(episode_indices)
     if split == "random":
         episodes = np.random.default_rng([seed, 2]).permutation(episodes)
     elif split == "alternate":
         episodes = np.concatenate([episodes[seed % 2 :: 2], episodes[1 - seed % 2 :: 2]])
     is_source = np.isin(episode_indices, episodes[: len(episodes) // 2])
-    return [
-        dynaae.Transitions(*(array[mask] for array in arrays)) for mask in (is_source, ~is_source)
-    ]
+    return [recording.take(is_source), recording.take(~is_source)]
 
 
 def run_case(directory: Path, case: BenchmarkCase, seed: int) -> Row:

@@ -1,7 +1,6 @@
 """Published policies on MuJoCo robots whose sensors, actuators, physics or timing have changed."""
 
 import argparse
-import time
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 
 import dynaae_np as dynaae
 from harness import metrics, result_tables, runner
+from harness.measurement import time_call
 from harness.result_cache import ResultCache, Row
 from tasks import linear_baselines, robots
 from tasks.robots import Physics, PublishedPolicy, RobotTask
@@ -31,6 +31,7 @@ class BenchmarkCase(NamedTuple):
     source_behaviors: tuple[str, ...] = ("random", "policy")
     robot_names: tuple[str, ...] = robots.LEGGED_ROBOTS
     physics: Physics = robots.SOURCE_PHYSICS
+    has_base_velocity: bool = True
     row_shift: int = 0  # each row holds the action of this many rows earlier
     map_actions: bool = False  # the actuators are scrambled too
     has_known_columns: bool = False
@@ -52,7 +53,6 @@ def make_physics_case(parameter: str, factor: float) -> BenchmarkCase:
     return BenchmarkCase("physics", physics=Physics(**{parameter: factor}), expected_codes=codes)
 
 
-DELAY_CASE = BenchmarkCase("timing", expected_codes=("action_delay",))
 RATE_CASE = BenchmarkCase("timing", expected_codes=("time_step_mismatch",))
 CASES = {
     "policy's log, mixed": make_linear_case(SensorKind.MIXED, "policy"),
@@ -84,9 +84,13 @@ CASES = {
     "gear × 1.5": make_physics_case("gear", 1.5),
     "damping × 0.7": make_physics_case("damping", 0.7),
     "damping × 1.5": make_physics_case("damping", 1.5),
-    "delay of 1 step": DELAY_CASE._replace(physics=Physics(action_delay=1)),
-    "delay of 2 steps": DELAY_CASE._replace(physics=Physics(action_delay=2)),
-    "shifted rows": DELAY_CASE._replace(row_shift=1),
+    "delay of 1 step": BenchmarkCase("faults", physics=Physics(action_delay=1)),
+    "delay of 2 steps": BenchmarkCase("faults", physics=Physics(action_delay=2)),
+    "no base velocity": BenchmarkCase("faults", has_base_velocity=False),
+    "filtered velocities": BenchmarkCase("faults", physics=Physics(velocity_memory=0.7)),
+    "noise of 2%": BenchmarkCase("faults", SensorKind.NOISY_SCRAMBLED),
+    "other units only": BenchmarkCase("faults", SensorKind.UNITS),
+    "shifted rows": BenchmarkCase("timing", row_shift=1, expected_codes=("action_delay",)),
     "control rate × 0.5": RATE_CASE._replace(physics=Physics(time_step=2.0)),
     "control rate × 2": RATE_CASE._replace(physics=Physics(time_step=0.5)),
 }
@@ -107,13 +111,13 @@ def make_problem(task: RobotTask, case: BenchmarkCase) -> Problem:
     behaviors = case.source_behaviors if task.policy else ("random",)
     sources = [task.get_states("source", behavior) for behavior in behaviors]
     states = task.get_states("target", case.target_behavior, case.physics, case.step_count)
-    sensors = SensorModel(case.sensors, states.observations, task.seed)
+    missing_indices = () if case.has_base_velocity else robots.BASE_VELOCITY_INDICES[task.robot]
+    sensors = SensorModel(case.sensors, states.observations, task.seed, missing_indices)
     target = observe_transitions(states, sensors)
-    actions = np.roll(target.actions, case.row_shift, axis=0)
-    target = dynaae.Transitions(target.observations, actions, target.next_observations)
+    target = target.replace(actions=np.roll(target.actions, case.row_shift, axis=0))
     actuators = None
     if case.map_actions:
-        actuators = ActuatorModel(actions.shape[1], task.seed)
+        actuators = ActuatorModel(target.actions.shape[1], task.seed)
         target = actuators.relabel_transitions(target)
     return Problem(sources, target, states, sensors, actuators)
 
@@ -123,7 +127,7 @@ def get_baselines(task: RobotTask, case: BenchmarkCase, problem: Problem) -> Row
     if not task.policy:
         return {}
     task.get_reference_returns()
-    if case.physics != robots.SOURCE_PHYSICS:
+    if case.group == "physics":
         return {"true_map_return": task.get_true_map_return(case.physics, case.map_actions)}
     if not case.has_baselines:
         return {}
@@ -151,8 +155,8 @@ def run_case(task: RobotTask, case: BenchmarkCase) -> Row:
     known_columns = None
     if case.has_known_columns and task.robot in robots.KNOWN_ACTUATORS:
         known_columns = problem.actuators.get_known_columns(robots.KNOWN_ACTUATORS[task.robot])
-    start_time = time.process_time()
-    translator = runner.align_without_raising(
+    align = partial(
+        runner.align_without_raising,
         problem.sources,
         problem.target,
         seed=task.seed,
@@ -160,7 +164,8 @@ def run_case(task: RobotTask, case: BenchmarkCase) -> Row:
         map_actions=case.map_actions,
         known_columns=known_columns,
     )
-    row = {"group": case.group, "seconds": time.process_time() - start_time}
+    translator, seconds = time_call(align)
+    row = {"group": case.group, "seconds": seconds}
 
     if task.policy:
         row["normalized_return"] = task.compute_translated_return(

@@ -24,11 +24,11 @@ from dynaae_np.poster.settings import Settings
 from dynaae_np.types import Array, NetworkParameters, TransitionBatch
 from harness import runner
 from harness.measurement import (
-    TimedEnv,
     measure_cpu_time,
     measure_matmul_time,
     measure_peak_memory,
     measure_subprocess,
+    time_calibration,
     time_call,
 )
 from harness.result_tables import format_markdown_table
@@ -228,17 +228,19 @@ def time_translator_calls(
 def time_calibration_calls(directory: Path) -> Measurements:
     """Measure the closed loop outside the simulator, with the actuators mapped too."""
     for state_size, max_steps in ((5, 3000), (17, 15_000)):
-        source = TimedEnv(CoupledPendulums(state_size, seed=2))
+        source = CoupledPendulums(state_size, seed=2)
         system = CoupledPendulums(state_size, seed=2)
         sensors = SensorModel(SensorKind.SCRAMBLED, system.collect_states(2000).observations, 0)
-        target = TimedEnv(TargetEnv(system, sensors, convert_action=np.flip))
-        calibrate = partial(runner.calibrate_without_raising, source, target, system.select_action)
-        translator, seconds = time_call(partial(calibrate, max_steps=max_steps, map_actions=True))
-        label = f"{state_size} states, {target.step_count:,} steps ({format_outcome(translator)})"
-        seconds -= source.seconds + target.seconds
-        yield Measurement(f"`gym.calibrate_translator`, {label}", seconds)
-    translate_action = partial(translator.translate_action, np.zeros(system.action_space.shape))
-    yield measure_call("`translate_action`, one action", translate_action, 9, 500)
+        target = TargetEnv(system, sensors, convert_action=np.flip)
+        translator, cost = time_calibration(
+            source, target, system.select_action, max_steps=max_steps, map_actions=True
+        )
+        label = f"{state_size} states, {cost['step_count']:,} steps ({format_outcome(translator)})"
+        yield Measurement(f"`gym.calibrate_translator`, {label}", cost["seconds"])
+    action = np.zeros(system.action_space.shape)
+    controller = translator.make_controller(lambda observation: action)
+    step_controller = partial(controller, target.reset()[0])
+    yield measure_call("a controller's step, without the policy", step_controller, 9, 500)
 
 
 def write_log_files(directory: Path, arrays: dict[str, Array]) -> list[Path]:

@@ -3,6 +3,8 @@
 import argparse
 from functools import partial
 
+import numpy as np
+
 import dynaae_np as dynaae
 from dynaae_np.types import Array
 from harness import metrics, result_tables, runner
@@ -41,9 +43,14 @@ def run_plant_case(case: PlantCase, seed: int) -> Row:
     actions = case.transform_actions(log.actions)
     target = dynaae.Transitions(log.observations, actions, next_observations)
     translator = runner.align_without_raising(sources, target, seed=seed)
+    controllers = [  # the evaluation simulates its episodes in parallel
+        translator.make_controller(case.plant.expert_policy)
+        for _ in range(plants.EVALUATION_EPISODE_COUNT)
+    ]
 
     def select_action(readings: Array) -> Array:
-        return case.transform_actions(case.plant.expert_policy(translator(readings)))
+        actions = [controller(row) for controller, row in zip(controllers, readings, strict=True)]
+        return case.transform_actions(np.array(actions))
 
     normalized_return = plants.compute_normalized_return(case.plant, sensors, select_action, seed)
     row = {"normalized_return": normalized_return} | metrics.summarize_report(translator.report)

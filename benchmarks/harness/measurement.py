@@ -11,6 +11,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+import dynaae_np as dynaae
+from harness import runner
+from harness.result_cache import Row
+
 # A child's peak memory starts at its parent's, so a small intermediate process does the measuring.
 MEASUREMENT_SCRIPT = """
 import resource, subprocess, sys, time
@@ -79,3 +83,22 @@ class TimedEnv(gymnasium.Wrapper):
         self.seconds += seconds
         self.step_count += 1
         return result
+
+
+def time_calibration(
+    source: list[dynaae.Transitions] | gymnasium.Env,
+    target: gymnasium.Env,
+    policy: Callable,
+    **options: Any,
+) -> tuple[dynaae.Translator, Row]:
+    """Return the translator, the target's step count, and the CPU seconds outside simulators."""
+    timed_target = TimedEnv(target)
+    timed_envs = [timed_target]
+    if isinstance(source, gymnasium.Env):
+        source = TimedEnv(source)
+        timed_envs.append(source)
+    translator, seconds = time_call(
+        lambda: runner.calibrate_without_raising(source, timed_target, policy, **options)
+    )
+    seconds -= sum(env.seconds for env in timed_envs)
+    return translator, {"step_count": timed_target.step_count, "seconds": seconds}

@@ -7,7 +7,7 @@ import numpy as np
 import dynaae_np as dynaae
 from dynaae_np.types import Array
 from harness.result_cache import Row
-from tasks.sensors import ActuatorModel, SensorKind, SensorModel
+from tasks.sensors import PERMUTATION_KINDS, ActuatorModel, SensorModel
 
 # A reported error covers a true error of at most max(FACTOR * reported, TOLERANCE).
 COVERAGE_FACTOR = 2
@@ -15,7 +15,7 @@ COVERAGE_TOLERANCE = 0.02
 
 
 def summarize_report(report: dynaae.Report, expected_codes: Collection[str] = ()) -> Row:
-    """Return the columns for a validation's outcome and its diagnoses.
+    """Return the columns for a validation's outcome, its measures and its diagnoses.
 
     Args:
         report: The report of a translator or of an adapted agent.
@@ -28,7 +28,13 @@ def summarize_report(report: dynaae.Report, expected_codes: Collection[str] = ()
         "first_diagnosis": codes[0] if codes else "",
         "diagnoses": " ".join(codes),
         "sensor_blamed": is_sensor_blamed(report),
+        "physics_reported": "dynamics_mismatch" in codes,
+        "delay": report.delay,
+        "estimated_return": report.estimated_return,
     }
+    low, high = report.estimated_return_interval or (None, None)
+    row |= {"estimated_return_low": low, "estimated_return_high": high}
+    row |= {f"measure_{name}": float(value) for name, value in report.measures.items()}
     if expected_codes:
         row["diagnosed"] = any(code in expected_codes for code in codes)
         row["diagnosed_first"] = row["first_diagnosis"] in expected_codes
@@ -60,10 +66,13 @@ def summarize_sensor_errors(
 
     Args:
         report: Has one row in `sensors` for each source sensor.
-        translate: Maps a batch of target observations to source observations.
+        translate: Maps a batch of target observations to source observations. For a stateful
+            translator, whose output is not a function of one row, only `stateful` is returned.
         observations: The target's log, of shape (rows, target sensors).
         states: The true source observations of those rows, of shape (rows, source sensors).
     """
+    if isinstance(translate, dynaae.Translator) and translate.is_stateful:
+        return {"stateful": True}
     residuals = translate(observations) - states
     true_errors = np.sqrt(np.mean(residuals**2, axis=0)) / states.std(axis=0)
     reported_errors = np.array([row["error"] for row in report.sensors], float)  # None is NaN
@@ -79,16 +88,29 @@ def summarize_sensor_errors(
     return row
 
 
+def is_identity(translator: dynaae.Translator, source: dynaae.Transitions) -> bool:
+    """Return whether both maps return the rows of `source` exactly, once rounded to float32."""
+    if translator.is_stateful or translator.names != source.names:
+        return False
+    observations = source.observations.astype(np.float32)
+    actions = source.actions.astype(np.float32)
+    keeps_observations = np.array_equal(translator(observations), observations)
+    return keeps_observations and np.array_equal(translator.translate_action(actions), actions)
+
+
 def is_permutation_correct(report_rows: list[dict], matrix: Array) -> bool:
     """Return whether each report row's leading term has the true target column and sign.
 
     Args:
         report_rows: `report.sensors` or `report.actuators`, for unnamed columns such as `new[3]`.
-        matrix: The true scaled permutation, with target = source @ matrix + offset.
+        matrix: The true scaled permutation, with target = source @ matrix + offset. A row of
+            zeros is a sensor that the target lacks, and is not judged.
     """
     if len(report_rows) != len(matrix):
         return False
     for report_row, gains in zip(report_rows, matrix, strict=True):
+        if not gains.any():
+            continue
         if not report_row["terms"]:
             return False
         name, gain, *_ = report_row["terms"][0]
@@ -103,7 +125,7 @@ def summarize_permutations(
 ) -> Row:
     """Return whether `report` identifies every scrambled sensor, and every scrambled actuator."""
     row = {}
-    if sensors.kind is SensorKind.SCRAMBLED:
+    if sensors.kind in PERMUTATION_KINDS:
         row["permutation_correct"] = is_permutation_correct(report.sensors, sensors.matrix)
     if actuators:
         row["actuators_correct"] = is_permutation_correct(report.actuators, actuators.matrix)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,14 @@ TRAINING_CODE = tuple(
         "perturbation.py",
         "config.py",
     )
+)
+LOG_FIELDS = (
+    "observations",
+    "actions",
+    "next_observations",
+    "rewards",
+    "terminated",
+    "episode_index",
 )
 
 type Row = dict[str, Any]
@@ -81,12 +89,12 @@ class ResultCache:
         self, key: Iterable, collect: Callable[[], dynaae.Transitions]
     ) -> dynaae.Transitions:
         """Return the transitions stored under `key`, calling `collect` if there are none."""
-
-        def collect_arrays() -> tuple[Array, ...]:
-            transitions = collect()
-            return transitions.observations, transitions.actions, transitions.next_observations
-
-        return dynaae.Transitions(*self.get_or_compute_arrays(key, collect_arrays))
+        path = self._get_path(key, ".npz")
+        if not path.exists():
+            _write_atomically(path, collect(), _save_transitions)
+        with np.load(path) as file:
+            arrays = dict(file)
+        return dynaae.Transitions(names=arrays.pop("names").tolist() or None, **arrays)
 
     def get_or_train_agent(self, key: Iterable, train: Callable[[], dynaae.Agent]) -> dynaae.Agent:
         """Return the agent stored under `key`, calling `train` if there is none."""
@@ -95,19 +103,9 @@ class ResultCache:
             train().save(path)
         return dynaae.Agent.load(path)
 
-    def read_rows(self, order: Mapping[str, Iterable]) -> list[Row]:
-        """Return the rows of all finished runs, sorted by the columns of `order`, then by seed.
-
-        Args:
-            order: For each column to sort by, all of its values in the intended order.
-        """
-        rows = [json.loads(path.read_text()) for path in self.directory.glob("row-*.json")]
-
-        def get_sort_key(row: Row) -> list[int]:
-            indices = [list(values).index(row[column]) for column, values in order.items()]
-            return [*indices, row["seed"]]
-
-        return sorted(rows, key=get_sort_key)
+    def read_rows(self) -> list[Row]:
+        """Return the rows of all finished runs."""
+        return [json.loads(path.read_text()) for path in self.directory.glob("row-*.json")]
 
     def _get_path(self, key: Iterable, suffix: str) -> Path:
         return self.directory / ("-".join(map(str, key)).replace(" ", "_") + suffix)
@@ -126,7 +124,13 @@ def _serialize_dependency(dependency: Any) -> bytes:
 
 
 def _save_arrays(path: Path, arrays: Iterable[Array]) -> None:
-    np.savez_compressed(path, *arrays)  # rendered frames are mostly background
+    np.savez(path, *arrays)
+
+
+def _save_transitions(path: Path, log: dynaae.Transitions) -> None:
+    """Save a simulator's log, compressed because rendered frames are mostly background."""
+    arrays = {field: getattr(log, field) for field in LOG_FIELDS}
+    np.savez_compressed(path, names=np.array(log.names or (), str), **arrays)
 
 
 def _write_atomically[T](path: Path, value: T, write: Callable[[Path, T], Any]) -> None:

@@ -2,7 +2,6 @@
 
 import csv
 import re
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -14,9 +13,14 @@ DOCUMENTATION_PAGES = [
     PROJECT_DIRECTORY / "README.md",
     *sorted(PROJECT_DIRECTORY.glob("docs/*.md")),
 ]
-RETURN_BINS = ["Under 0.5", "0.5 to 0.9", "0.9 or more"]
-RETURN_BIN_EDGES = [0.5, 0.9]
-CSV_RESOLUTION = 1e-4
+RETURN_HEADING = "Mean return (worst)"
+ERROR_HEADING = "Largest sensor error, mean (worst)"
+# The limits of the totals. Errors of sensors are in standard deviations.
+MAX_ESTIMATE_ERROR = 0.1
+POOR_CLOSED_LOOP_RETURN = 0.7
+POOR_RETURN = 0.5
+GOOD_RETURN = 0.95
+GOOD_SENSOR_ERROR = 0.1
 PUBLISHED_REWARDS = {
     "Const": "0.40 ± 0",
     "VAE": "0.40 ± 0.03",
@@ -85,18 +89,17 @@ def format_pass_count(rows: Rows, column: str = "aligned") -> str:
 def format_first_diagnoses(rows: Rows) -> str:
     """Format how many runs have each first diagnosis, the commonest first."""
     counts = Counter(row["first_diagnosis"] for row in rows if row.get("first_diagnosis"))
-    return ", ".join(f"`{code}` {count}" for code, count in counts.most_common())
+    return ", ".join(f"`{code}` in {count}" for code, count in counts.most_common())
+
+
+def format_sensor_errors(rows: Rows) -> str:
+    """Format the true error of each run's least accurate sensor."""
+    return format_mean_and_worst(rows, "max_true_error", 3, max)
 
 
 def count_seeds(rows: Rows) -> int:
     """Return the number of distinct seeds."""
     return len(group_rows(rows, "seed"))
-
-
-def format_robot_cell(rows: Rows) -> str:
-    """Format the mean and worst return, and the aligned runs. Without policies, format errors."""
-    errors = format_mean_and_worst(rows, "max_true_error", worst=max)
-    return f"{format_mean_and_worst(rows) or errors} {format_pass_count(rows)}".strip()
 
 
 # Layouts.
@@ -125,12 +128,14 @@ def format_grouped_table(
     return format_markdown_table([*keys.values(), *formatters], lines)
 
 
-def make_robot_formatters(rows: Rows, format_cell: CellFormatter) -> dict[str, CellFormatter]:
-    """Return one column for each robot in `rows`, whose cells `format_cell` formats."""
-    return {
-        robot: lambda group, robot=robot: format_cell(select_rows(group, robot=robot))
-        for (robot,) in group_rows(rows, "robot")
+def format_robot_table(rows: Rows, formatters: dict[str, CellFormatter]) -> str:
+    """Format one line for each case and robot: its return and verdicts, then `formatters`."""
+    outcomes = {
+        "Seeds": count_seeds,
+        RETURN_HEADING: format_mean_and_worst,
+        "Aligned": format_pass_count,
     }
+    return format_grouped_table(rows, {"case": "Target", "robot": "Robot"}, outcomes | formatters)
 
 
 # Tables of one benchmark.
@@ -192,8 +197,12 @@ def format_control_table(rows: Rows) -> str:
     """Format the clone's return relative to the controller, and the adapted agent's to it."""
     formatters = {
         "Seeds": count_seeds,
-        "Source / controller": lambda runs: format_mean_and_worst(runs, "cloning_return_ratio", 3),
-        "Adapted / source": lambda runs: format_mean_and_worst(runs, digits=3),
+        "Clone's mean return (worst)": lambda runs: format_mean_and_worst(
+            runs, "cloning_return_ratio", 3
+        ),
+        "Adapted, relative to the clone (worst)": lambda runs: format_mean_and_worst(
+            runs, digits=3
+        ),
         "Aligned": format_pass_count,
         "Worst aligned": lambda runs: format_statistic(
             select_rows(runs, aligned="True"), "normalized_return", 3, min
@@ -209,7 +218,7 @@ def format_cameras_table(rows: Rows) -> str:
     poster_rows = read_recorded_results("cameras_poster")
     formatters = {
         "Seeds": count_seeds,
-        "Return": format_mean_and_worst,
+        RETURN_HEADING: format_mean_and_worst,
         "Aligned": format_pass_count,
         "Seconds": lambda runs: format_statistic(runs, "seconds", 0),
         "Supervised": lambda runs: format_statistic(runs, "supervised_baseline"),
@@ -222,63 +231,72 @@ def format_cameras_table(rows: Rows) -> str:
 
 def format_camera_poster_table(rows: Rows) -> str:
     """Format the returns of the `poster` preset behind cameras."""
-    formatters = {"Seeds": count_seeds, "Return": format_mean_and_worst}
+    formatters = {"Seeds": count_seeds, RETURN_HEADING: format_mean_and_worst}
     return format_grouped_table(rows, {"case": "Case"}, formatters)
 
 
 def format_linear_policy_table(rows: Rows) -> str:
     """Format the returns of the robots' linear policies."""
-    rows = select_rows(rows, group="linear")
-    formatters = {"Seeds": count_seeds} | make_robot_formatters(rows, format_robot_cell)
-    return format_grouped_table(rows, {"case": "Target"}, formatters)
+    formatters = {"First diagnosis": format_first_diagnoses}
+    return format_robot_table(select_rows(rows, group="linear"), formatters)
 
 
 def format_baseline_table(rows: Rows) -> str:
-    """Format the linear policies' returns with no adaptation / moment matching / true pairs."""
-
-    def format_cell(runs: Rows) -> str:
-        columns = "unadapted_baseline", "moment_baseline", "paired_baseline"
-        return " / ".join(format_statistic(runs, column) for column in columns) if runs else ""
-
+    """Format the linear policies' returns behind three maps that need no alignment."""
+    formatters = {
+        "No translator": lambda runs: format_statistic(runs, "unadapted_baseline"),
+        "Matched moments": lambda runs: format_statistic(runs, "moment_baseline"),
+        "True pairs": lambda runs: format_statistic(runs, "paired_baseline"),
+    }
     rows = [row for row in rows if row.get("paired_baseline")]
-    return format_grouped_table(rows, {"case": "Target"}, make_robot_formatters(rows, format_cell))
+    return format_grouped_table(rows, {"case": "Target", "robot": "Robot"}, formatters)
 
 
 def format_mlp_policy_table(rows: Rows) -> str:
     """Format the returns of the robots' MLP policies, and how often every column is identified."""
-    rows = select_rows(rows, group="mlp")
     formatters = {
-        "Seeds": count_seeds,
-        **make_robot_formatters(rows, format_robot_cell),
+        ERROR_HEADING: format_sensor_errors,
         "Sensors named": lambda runs: format_pass_count(runs, "permutation_correct"),
         "Actuators named": lambda runs: format_pass_count(runs, "actuators_correct"),
         "First diagnosis": format_first_diagnoses,
     }
-    return format_grouped_table(rows, {"case": "Target"}, formatters)
+    return format_robot_table(select_rows(rows, group="mlp"), formatters)
+
+
+def format_faults_table(rows: Rows) -> str:
+    """Format the returns under delays, and behind missing, filtered, noisy or rescaled sensors."""
+    formatters = {
+        "Sensors named": lambda runs: format_pass_count(runs, "permutation_correct"),
+        "Seconds": lambda runs: format_statistic(runs, "seconds", 0),
+        "First diagnosis": format_first_diagnoses,
+    }
+    return format_robot_table(select_rows(rows, group="faults"), formatters)
 
 
 def format_physics_table(rows: Rows) -> str:
-    """Format, for each robot, the mean return / that under the true map, and the aligned runs."""
-
-    def format_cell(runs: Rows) -> str:
-        if not get_column(runs, "true_map_return"):
-            return format_robot_cell(runs)
-        translated = format_statistic(runs, "normalized_return")
-        true_map = format_statistic(runs, "true_map_return")
-        return f"{translated} / {true_map}, {format_pass_count(runs)}"
-
-    rows = select_rows(rows, group="physics")
+    """Format the returns under other physics, beside those behind the true map."""
     formatters = {
-        "Seeds": count_seeds,
-        **make_robot_formatters(rows, format_cell),
+        "True map's return": lambda runs: format_statistic(runs, "true_map_return"),
         "Sensors named": lambda runs: format_pass_count(runs, "permutation_correct"),
         "Diagnosed": lambda runs: format_pass_count(runs, "diagnosed"),
     }
-    return format_grouped_table(rows, {"case": "Target"}, formatters)
+    return format_robot_table(select_rows(rows, group="physics"), formatters)
+
+
+def format_legged_table(rows: Rows) -> str:
+    """Format the walking robots' returns, and whether each report names exactly the true faults."""
+    formatters = {
+        "No translator": lambda runs: format_statistic(runs, "unadapted_baseline"),
+        "Estimated return": lambda runs: format_statistic(runs, "estimated_return"),
+        "Exact identity": lambda runs: format_pass_count(runs, "identity"),
+        "Exactly its faults named": lambda runs: format_pass_count(runs, "faults_named"),
+        "Seconds": lambda runs: format_statistic(runs, "seconds", 0),
+    }
+    return format_robot_table(rows, formatters)
 
 
 def format_timing_table(rows: Rows) -> str:
-    """Format the diagnoses of delays, shifted rows and control rates, over all robots."""
+    """Format the diagnoses of shifted rows and control rates, over all robots."""
     formatters = {
         "Seeds": count_seeds,
         "Expected diagnosis first": lambda runs: format_pass_count(runs, "diagnosed_first"),
@@ -293,8 +311,9 @@ def format_calibration_table(rows: Rows) -> str:
     """Format the closed-loop runs. Seconds are those outside the simulator."""
     formatters = {
         "Seeds": count_seeds,
-        "Return": format_mean_and_worst,
-        "True map": lambda runs: format_statistic(runs, "true_map_return"),
+        RETURN_HEADING: format_mean_and_worst,
+        "Estimated return": lambda runs: format_statistic(runs, "estimated_return"),
+        "True map's return": lambda runs: format_statistic(runs, "true_map_return"),
         "Aligned": format_pass_count,
         "Steps": lambda runs: format_statistic(runs, "step_count", 0),
         "Seconds": lambda runs: format_statistic(runs, "seconds", 0),
@@ -308,7 +327,7 @@ def format_hardware_table(rows: Rows) -> str:
     formatters = {
         "Seeds": count_seeds,
         "Aligned": format_pass_count,
-        "Worst sensor's error": lambda runs: format_mean_and_worst(runs, "max_true_error", 3, max),
+        ERROR_HEADING: format_sensor_errors,
         "Sensors named": lambda runs: format_pass_count(runs, "permutation_correct"),
         "Actuators named": lambda runs: format_pass_count(runs, "actuators_correct"),
         "First diagnosis": format_first_diagnoses,
@@ -316,36 +335,15 @@ def format_hardware_table(rows: Rows) -> str:
     return format_grouped_table(rows, {"case": "Target"}, formatters)
 
 
-def compute_relative_return(row: dict[str, str]) -> float:
-    """Return the normalized return or, where the physics differ, its ratio to the true map's.
-
-    The ratio is computed as 1 - shortfall / |true map's return|, which is also valid if the true
-    map does worse than random actions.
-    """
-    normalized_return = float(row["normalized_return"])
-    if not row.get("true_map_return"):
-        return normalized_return
-    true_map_return = float(row["true_map_return"])
-    shortfall = true_map_return - normalized_return
-    return 1 - shortfall / max(abs(true_map_return), CSV_RESOLUTION)
-
-
-def count_by_return_bin(rows: Rows) -> list[str]:
-    """Format the aligned runs out of all runs, for each of `RETURN_BINS`."""
-    bins = [[] for _ in RETURN_BINS]
-    for row in rows:
-        bins[bisect_right(RETURN_BIN_EDGES, compute_relative_return(row))].append(row)
-    return [format_pass_count(runs) for runs in bins]
-
-
 def format_validation_table(rows: Rows) -> str:
     """Format the outcomes on difficult and on broken logs."""
-    lines = [
-        [*key, count_seeds(runs), *count_by_return_bin(runs), format_first_diagnoses(runs)]
-        for key, runs in group_rows(rows, "task", "case").items()
-    ]
-    header = ["Task", "Target", "Seeds", *RETURN_BINS, "First diagnosis"]
-    return format_markdown_table(header, lines)
+    formatters = {
+        "Seeds": count_seeds,
+        RETURN_HEADING: format_mean_and_worst,
+        "Aligned": format_pass_count,
+        "First diagnosis": format_first_diagnoses,
+    }
+    return format_grouped_table(rows, {"task": "Task", "case": "Target"}, formatters)
 
 
 # Tables over all benchmarks.
@@ -358,16 +356,98 @@ def pool_results(results: dict[str, Rows], include: Callable[[dict], object]) ->
     return {name: rows for name, rows in selected.items() if rows}
 
 
+def format_true_count(outcomes: Iterable[bool]) -> str:
+    """Format how many of `outcomes` are true."""
+    outcomes = list(outcomes)
+    return f"{sum(outcomes)} of {len(outcomes)}"
+
+
+def get_return(row: dict[str, str]) -> float:
+    """Return a run's normalized return."""
+    return float(row["normalized_return"])
+
+
+def is_aligned(row: dict[str, str]) -> bool:
+    """Return whether a run passed validation."""
+    return row["aligned"] == "True"
+
+
+def list_closed_loop_totals(rows: Rows) -> dict[str, str]:
+    """Return the estimate's accuracy and the wrong verdicts. A missing estimate is a miss."""
+    estimated = [row for row in rows if row.get("estimated_return")]
+    errors = [abs(float(row["estimated_return"]) - get_return(row)) for row in estimated]
+    close_count = sum(error <= MAX_ESTIMATE_ERROR for error in errors)
+    covered_count = sum(
+        float(row["estimated_return_low"]) <= get_return(row) <= float(row["estimated_return_high"])
+        for row in estimated
+    )
+    return {
+        "median error of the estimated return": f"{median(errors):.3f}" if errors else "",
+        f"estimates within {MAX_ESTIMATE_ERROR} of the return": f"{close_count} of {len(rows)}",
+        "intervals that contain the return": f"{covered_count} of {len(rows)}",
+        f"runs under {POOR_CLOSED_LOOP_RETURN} that were aligned": format_true_count(
+            is_aligned(row) for row in rows if get_return(row) < POOR_CLOSED_LOOP_RETURN
+        ),
+        f"runs at {GOOD_RETURN} or more that were refused": format_true_count(
+            not is_aligned(row) for row in rows if get_return(row) >= GOOD_RETURN
+        ),
+    }
+
+
+def list_log_totals(rows: Rows) -> dict[str, str]:
+    """Return the wrong verdicts of the runs that had only logs."""
+    poor_runs = [row for row in rows if get_return(row) < POOR_RETURN]
+    accepted_runs = list(filter(is_aligned, poor_runs))
+    cases = group_rows(rows, "benchmark", "case", "robot").values()
+    good_cases = [runs for runs in cases if min(map(get_return, runs)) >= GOOD_RETURN]
+    refusals = [select_rows(runs, aligned="False") for runs in good_cases]
+    return {
+        f"runs under {POOR_RETURN} that were aligned": format_true_count(
+            map(is_aligned, poor_runs)
+        ),
+        "of those, reports of other physics with the return not measured": format_true_count(
+            row.get("physics_reported") == "True" and not row.get("estimated_return")
+            for row in accepted_runs
+        ),
+        f"cases with a refusal, though every seed keeps {GOOD_RETURN}": format_true_count(
+            map(bool, refusals)
+        ),
+        "of those, cases refused only as `ambiguous`": format_true_count(
+            all(row["first_diagnosis"] == "ambiguous" for row in runs) for runs in refusals if runs
+        ),
+    }
+
+
+def list_hardware_totals(rows: Rows) -> dict[str, str]:
+    """Return the verdicts on accurate and on inaccurate maps of real recordings."""
+    rows = [row for row in rows if row.get("max_true_error")]
+    accurate = [row for row in rows if float(row["max_true_error"]) <= GOOD_SENSOR_ERROR]
+    return {
+        f"maps with every sensor within {GOOD_SENSOR_ERROR} that were aligned": format_true_count(
+            map(is_aligned, accurate)
+        ),
+        "other maps that were aligned": format_true_count(
+            is_aligned(row) for row in rows if row not in accurate
+        ),
+    }
+
+
 def format_totals_table(results: dict[str, Rows]) -> str:
-    """Format the aligned runs by true return. Rejections that name the mismatch count apart."""
-    lines = []
-    pooled = pool_results(results, lambda row: row.get("aligned") and row.get("normalized_return"))
-    for name, rows in pooled.items():
-        diagnosed_rows = select_rows(rows, aligned="False", diagnosed="True")
-        other_rows = [row for row in rows if row not in diagnosed_rows]
-        lines.append([name, *count_by_return_bin(other_rows), len(diagnosed_rows) or ""])
-    header = ["Benchmark", *RETURN_BINS, "Rejected, with the mismatch diagnosed"]
-    return format_markdown_table(header, lines)
+    """Format how often the verdict agrees with the return, over every run of every benchmark."""
+    runs = [
+        {"benchmark": name, "case": "", "robot": ""} | row
+        for name, rows in results.items()
+        for row in rows
+        if row.get("aligned") and row.get("normalized_return")
+    ]
+    # Only a closed loop chooses its number of steps, and so records it.
+    sections = {
+        "Closed loop": list_closed_loop_totals([row for row in runs if row.get("step_count")]),
+        "From logs alone": list_log_totals([row for row in runs if not row.get("step_count")]),
+        "Real hardware": list_hardware_totals(results.get("hardware", [])),
+    }
+    lines = [[section, *total] for section, totals in sections.items() for total in totals.items()]
+    return format_markdown_table(["Runs", "Measure", "Result"], lines)
 
 
 def format_error_bar_table(results: dict[str, Rows]) -> str:
@@ -394,9 +474,11 @@ BENCHMARK_TABLES = {
         "robots": format_linear_policy_table,
         "baselines": format_baseline_table,
         "mlp_policies": format_mlp_policy_table,
+        "faults": format_faults_table,
         "physics": format_physics_table,
         "timing": format_timing_table,
     },
+    "legged": {"legged": format_legged_table},
     "hardware": {"hardware": format_hardware_table},
     "cameras": {"cameras": format_cameras_table},
     "cameras_poster": {"cameras_poster": format_camera_poster_table},

@@ -17,7 +17,7 @@ from tqdm import tqdm
 import dynaae_np as dynaae
 from dynaae_np.poster import digits
 from harness.result_cache import PACKAGE_DIRECTORY, TASKS_DIRECTORY, ResultCache, Row
-from harness.result_tables import RESULTS_DIRECTORY
+from harness.result_tables import RESULTS_DIRECTORY, read_results
 
 BENCHMARK_DIRECTORY = Path(__file__).parent.parent
 REPORTED_SEEDS = list(range(10))
@@ -42,7 +42,7 @@ def build_parser(description: str, seeds: Sequence[int] | None = None) -> argpar
         "--out", type=Path, default=BENCHMARK_DIRECTORY / "runs", help="the cache directory"
     )
     parser.add_argument(
-        "--record", action="store_true", help="write the finished runs to benchmarks/results"
+        "--record", action="store_true", help="merge the finished runs into benchmarks/results"
     )
     return parser
 
@@ -155,7 +155,8 @@ def run_benchmark(
     """Run `jobs`, then write the finished runs in `cache`, even after an error or an interruption.
 
     The output includes the runs of earlier commands with the same code and data, so that cases can
-    have different seeds. Tuning seeds and reported seeds are never written together.
+    have different seeds. Tuning seeds and reported seeds are never written together. With
+    --record, the runs are merged into the recorded ones, as `merge_recorded_rows` describes.
 
     Args:
         name: The stem of the CSV file.
@@ -163,7 +164,7 @@ def run_benchmark(
         cache: Where `job` stores its rows.
         job: A module-level function.
         jobs: The arguments of each call to `job`.
-        order: The row order, as for `ResultCache.read_rows`.
+        order: For each column that identifies a case, all of its values in the intended order.
 
     Returns:
         The path of the CSV file, or None if there are no rows.
@@ -176,11 +177,40 @@ def run_benchmark(
     try:
         run_jobs(job, jobs if options.cases else [], options.workers)
     finally:
-        rows = cache.read_rows(order)
-        rows = [row for row in rows if (row["seed"] >= FIRST_TUNING_SEED) == is_tuning]
+        rows = [row for row in cache.read_rows() if (row["seed"] >= FIRST_TUNING_SEED) == is_tuning]
         if rows:
-            path = write_results(name, rows, cache, options.record)
+            if options.record:
+                rows = merge_recorded_rows(RESULTS_DIRECTORY / f"{name}.csv", rows, cache, order)
+            path = write_results(name, _sort_rows(rows, order), cache, options.record)
     return path
+
+
+def merge_recorded_rows(
+    path: Path, rows: list[Row], cache: ResultCache, order: Mapping[str, Iterable]
+) -> list[Row]:
+    """Return `rows`, and the rows in the CSV file `path` of the other cases that still exist.
+
+    A case's new runs replace all of its recorded ones, so that no mean mixes two versions of the
+    code. The column `cache` names the digest of the code and data that produced each run.
+    """
+    new_cases = {tuple(row[column] for column in order) for row in rows}
+    kept_rows = [
+        row
+        for row in (read_results(path) if path.exists() else [])
+        if tuple(row[column] for column in order) not in new_cases
+        and all(row[column] in values for column, values in order.items())
+    ]
+    if kept_rows:
+        print(f"Kept {len(kept_rows)} runs that other code or data produced")
+    return kept_rows + [row | {"cache": cache.directory.name} for row in rows]
+
+
+def _sort_rows(rows: list[Row], order: Mapping[str, Iterable]) -> list[Row]:
+    def get_sort_key(row: Row) -> list[int]:
+        indices = [list(values).index(row[column]) for column, values in order.items()]
+        return [*indices, int(row["seed"])]
+
+    return sorted(rows, key=get_sort_key)
 
 
 def is_baseline_seed(seed: int) -> bool:

@@ -40,8 +40,9 @@ LOG_SEED_OFFSETS = {"source": 0, "target": simulation.TARGET_SEED_OFFSET}
 def render_transitions(histories: dynaae.Transitions, view: str) -> dynaae.Transitions:
     """Return a log of `histories` as `VIEWS[view]` shows it."""
     render = VIEWS[view]
-    return dynaae.Transitions(
-        render(histories.observations), histories.actions, render(histories.next_observations)
+    return histories.replace(
+        observations=render(histories.observations),
+        next_observations=render(histories.next_observations),
     )
 
 
@@ -96,7 +97,10 @@ class CameraTask:
         )
 
     def get_transitions(self, domain: str, view: str) -> dynaae.Transitions:
-        """Return the random log of the `domain` "source" or "target", as `view` shows it."""
+        """Return the random log of the `domain` "source" or "target", as `view` shows it.
+
+        The target's has no rewards.
+        """
         seed = self.seed + LOG_SEED_OFFSETS[domain]
 
         def render_log() -> dynaae.Transitions:
@@ -106,7 +110,8 @@ class CameraTask:
             )
             return render_transitions(histories, view)
 
-        return self.cache.get_or_collect_transitions((self.env_id, seed, view), render_log)
+        log = self.cache.get_or_collect_transitions((self.env_id, seed, view), render_log)
+        return log if domain == "source" else log.replace(rewards=None)
 
     def get_supervised_map(self, domain: str, input_view: str, output_view: str) -> Callable:
         """Return a map of one observation between two views, regressed on the log of `domain`."""
@@ -149,13 +154,15 @@ class CameraTask:
 
         def compute_return() -> float:
             translate = self.get_supervised_map("target", view, self.source_view)
-            return self.compute_translated_return(translate, view)
+            return self.compute_normalized_return(
+                lambda frames: self.policy(translate(frames)), view
+            )
 
         return self.cache.get_or_compute_value(self._make_key("supervised", view), compute_return)
 
-    def compute_translated_return(self, translate: Callable, view: str) -> float:
-        """Return the normalized return in `view` of the source's policy behind `translate`."""
-        return self.compute_normalized_return(lambda frames: self.policy(translate(frames)), view)
+    def compute_translated_return(self, translator: dynaae.Translator, view: str) -> float:
+        """Return the normalized return in `view` of the source's policy behind `translator`."""
+        return self.compute_normalized_return(translator.make_controller(self.policy), view)
 
     def compute_normalized_return(self, policy: Policy, view: str) -> float:
         """Return the normalized return of a `policy` that reads `view`."""

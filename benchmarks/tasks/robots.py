@@ -23,7 +23,6 @@ from tasks.sensors import ActuatorModel
 from tasks.simulation import Policy, Sensors
 
 TRANSITION_COUNT = 20_000
-ACTION_NOISE_STD = 0.2  # exploration noise in a policy's log
 # Evaluation episodes: more where the policy sometimes falls, or where an episode is 50 steps.
 EPISODE_COUNTS = {
     "Swimmer": 3,
@@ -37,6 +36,13 @@ ROBOTS = tuple(EPISODE_COUNTS)
 LEGGED_ROBOTS = ("Hopper", "HalfCheetah", "Walker2d", "Ant")
 # Source actuators whose positions break a symmetry: one leg's hip, and two adjacent legs' hips.
 KNOWN_ACTUATORS = {"Walker2d": (0,), "Ant": (0, 2)}
+# The observation's entries that hold the linear velocity of the trunk.
+BASE_VELOCITY_INDICES = {
+    "Hopper": (5, 6),
+    "HalfCheetah": (8, 9),
+    "Walker2d": (8, 9),
+    "Ant": (13, 14, 15),
+}
 LOG_SEED_OFFSETS = {
     ("source", "random"): 0,
     ("source", "policy"): 1000,
@@ -47,13 +53,14 @@ LOG_SEED_OFFSETS = {
 
 @dataclass(frozen=True)
 class Physics:
-    """A target's physics: factors on the source's parameters, and a delay in steps."""
+    """A target's physics, as factors on the source's parameters, and its lags."""
 
     mass: float = 1.0
     gear: float = 1.0
     damping: float = 1.0
     time_step: float = 1.0
-    action_delay: int = 0
+    action_delay: int = 0  # in steps
+    velocity_memory: float = 0.0  # of a low-pass filter on every observed velocity
 
 
 SOURCE_PHYSICS = Physics()
@@ -70,6 +77,7 @@ class RobotEnv(gymnasium.Env):
         self.action_space = env.action_space
         self.max_episode_steps = env.spec.max_episode_steps
         self.action_delay = physics.action_delay
+        self.velocity_memory = physics.velocity_memory
 
         model = self.simulator.model
         model.body_mass[:] *= physics.mass
@@ -86,12 +94,18 @@ class RobotEnv(gymnasium.Env):
         """Start an episode, with zero actions in the delay queue."""
         self.step_count = 0
         self.action_queue = deque(np.zeros((self.action_delay, *self.action_space.shape)))
-        return self.simulator.reset(seed=seed, options=options)
+        state, info = self.simulator.reset(seed=seed, options=options)
+        self.last_observation = state.copy()
+        return state, info
 
     def step(self, action: Array) -> tuple:
         """Clip and enqueue `action`, and apply the oldest action in the queue."""
         self.action_queue.append(np.clip(action, -1, 1))
         state, reward, terminated, _, _ = self.simulator.step(self.action_queue.popleft())
+        if self.velocity_memory:
+            velocities = slice(-self.simulator.model.nv, None)
+            state[velocities] += self.velocity_memory * (self.last_observation - state)[velocities]
+            self.last_observation = state.copy()
         self.step_count += 1
         return state, reward, terminated, self.step_count >= self.max_episode_steps, {}
 
@@ -149,22 +163,12 @@ class RobotTask:
     ) -> dynaae.Transitions:
         """Return a log of true states. `LOG_SEED_OFFSETS` lists each `domain` and `behavior`."""
         seed = self.seed + LOG_SEED_OFFSETS[domain, behavior]
-        rng = np.random.default_rng([seed, 5])
-
-        def select_noisy_action(state: Array) -> Array:
-            action = self.policy(state)
-            return (action + rng.normal(0, ACTION_NOISE_STD, action.shape)).clip(-1, 1)
-
-        policy = select_noisy_action if behavior == "policy" else None
-        # Under the source's physics, every case takes a prefix of one log.
-        simulated_count = TRANSITION_COUNT if physics == SOURCE_PHYSICS else step_count
+        policy = simulation.add_action_noise(self.policy, seed) if behavior == "policy" else None
         actor = self.policy.digest if policy else "random"
-        log = self.cache.get_or_collect_transitions(
-            (self.robot, actor, seed, simulated_count, *astuple(physics)),
-            lambda: gym.collect(RobotEnv(self.robot, physics), simulated_count, policy, seed),
+        return self.cache.get_or_collect_transitions(
+            (self.robot, actor, seed, step_count, *astuple(physics)),
+            lambda: gym.collect(RobotEnv(self.robot, physics), step_count, policy, seed),
         )
-        arrays = log.observations, log.actions, log.next_observations
-        return dynaae.Transitions(*(array[:step_count] for array in arrays))
 
     def get_reference_returns(self) -> tuple[float, float]:
         """Return the mean returns in the source of random actions and of the policy."""
@@ -201,12 +205,8 @@ class RobotTask:
         physics: Physics,
     ) -> float:
         """Return the normalized return of the policy in the target, behind both of the maps."""
-
-        def select_action(observation: Array) -> Array:
-            action = translator.translate_action(self.policy(translator(observation)))
-            return actuators.convert_to_source(action) if actuators else action
-
-        mean_return = self._compute_mean_return(select_action, physics, sensors)
+        controller = translator.make_controller(self.policy)
+        mean_return = self._compute_mean_return(controller, physics, sensors, actuators)
         return simulation.normalize_return(mean_return, *self.get_reference_returns())
 
     def _compute_mean_return(
@@ -214,8 +214,11 @@ class RobotTask:
         policy: Policy | None,
         physics: Physics = SOURCE_PHYSICS,
         sensors: Sensors = simulation.observe_state,
+        actuators: ActuatorModel | None = None,
     ) -> float:
         env = RobotEnv(self.robot, physics)
+        if actuators:
+            env = gymnasium.wrappers.TransformAction(env, actuators.convert_to_source, None)
         sensors = deepcopy(sensors)  # so that the noise does not depend on what was cached
         episode_count = EPISODE_COUNTS[self.robot]
         return simulation.compute_mean_return(env, policy, episode_count, self.seed, sensors)

@@ -1,6 +1,6 @@
 """Random changes to a machine's sensors and actuators."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -14,10 +14,16 @@ class SensorKind(StrEnum):
     """How the target's sensors depend on the state."""
 
     SCRAMBLED = "scrambled"  # reordered, negated, rescaled by 0.1 to 10, and offset
+    NOISY_SCRAMBLED = "noisy scrambled"  # scrambled, with 2% noise
+    UNITS = "units"  # only rescaled by 0.1 to 10
     MIXED = "mixed"  # twice as many sensors, each a random affine function of the state
     EXTRAS = "extras"  # mixed, with a clock, a battery voltage and a sensor of pure noise
     NOISY = "noisy"  # mixed, with 2% noise
     SATURATING = "saturating"  # mixed with no offset, then tanh, with 1% noise
+
+
+# The kinds in which each sensor measures one state variable.
+PERMUTATION_KINDS = (SensorKind.SCRAMBLED, SensorKind.NOISY_SCRAMBLED, SensorKind.UNITS)
 
 
 class SensorModel:
@@ -27,21 +33,28 @@ class SensorModel:
         kind: The family of sensors.
         states: Typical states, of shape (rows, state size), which set the sensors' scale.
         seed: Determines the matrix, the offset and the noise.
+        missing_indices: The state variables whose sensors are removed.
     """
 
-    def __init__(self, kind: SensorKind, states: Array, seed: int) -> None:
+    def __init__(
+        self, kind: SensorKind, states: Array, seed: int, missing_indices: Sequence[int] = ()
+    ) -> None:
         self.kind = kind
         self.rng = np.random.default_rng([seed, 3])
         self.mean = states.mean(axis=0)
         size = len(self.mean)
-        if kind is SensorKind.SCRAMBLED:
+        if kind is SensorKind.UNITS:
+            matrix = np.diag(10 ** self.rng.uniform(-1, 1, size))
+        elif kind in PERMUTATION_KINDS:
             order = self.rng.permutation(size)
             gains = self.rng.choice([-1, 1], size) * 10 ** self.rng.uniform(-1, 1, size)
-            self.matrix = np.eye(size)[:, order] * gains
+            matrix = np.eye(size)[:, order] * gains
         else:
             weights = self.rng.standard_normal((size, 2 * size))
-            self.matrix = weights / states.std(axis=0)[:, None] / size**0.5
+            matrix = weights / states.std(axis=0)[:, None] / size**0.5
+        self.matrix = matrix[:, ~matrix[list(missing_indices)].any(axis=0)]
         self.offset = self.rng.standard_normal(self.matrix.shape[1])
+        self.signal_std = (states @ self.matrix).std(axis=0)
 
     def __call__(self, states: Array, time_steps: Any) -> Array:
         """Map `states` (..., state size) at `time_steps` (...) to readings (..., sensors)."""
@@ -51,6 +64,11 @@ class SensorModel:
                 return np.tanh(signal) + self.rng.normal(0, 0.01, signal.shape)
             case SensorKind.NOISY:
                 return signal + self.offset + self.rng.normal(0, 0.02, signal.shape)
+            case SensorKind.NOISY_SCRAMBLED:
+                noise = self.signal_std * self.rng.normal(0, 0.02, signal.shape)
+                return signal + self.offset + noise
+            case SensorKind.UNITS:
+                return states @ self.matrix
             case SensorKind.EXTRAS:
                 clock = 0.01 * time_steps
                 voltage = 12.6 * np.exp(-time_steps / 3000)
@@ -81,8 +99,7 @@ class ActuatorModel:
 
     def relabel_transitions(self, transitions: dynaae.Transitions) -> dynaae.Transitions:
         """Return `transitions` with its source actions converted to the target's."""
-        actions = transitions.actions @ self.matrix
-        return dynaae.Transitions(transitions.observations, actions, transitions.next_observations)
+        return transitions.replace(actions=transitions.actions @ self.matrix)
 
     def get_known_columns(self, source_indices: Iterable[int]) -> dict[str, str]:
         """Return the `known_columns` that locate these source actuators, without their signs."""

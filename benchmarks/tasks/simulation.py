@@ -16,6 +16,8 @@ TARGET_SEED_OFFSET = 3000
 CALIBRATION_SEED_OFFSET = 4000
 EVALUATION_SEED_OFFSET = 5000
 
+ACTION_NOISE_STD = 0.2  # exploration noise in a policy's log
+
 type Policy = Callable[[Array], Any]
 # Takes states of shape (..., state size) and their time steps of shape (...).
 type Sensors = Callable[[Array, Any], Array]
@@ -26,6 +28,17 @@ def observe_state(states: Array, time_steps: Any = None) -> Array:
     return states
 
 
+def add_action_noise(policy: Policy, seed: int) -> Policy:
+    """Return `policy` with Gaussian noise on its actions, which are clipped to ±1."""
+    rng = np.random.default_rng([seed, 5])
+
+    def select_noisy_action(observation: Any) -> Array:
+        action = policy(observation)
+        return (action + rng.normal(0, ACTION_NOISE_STD, action.shape)).clip(-1, 1)
+
+    return select_noisy_action
+
+
 def compute_mean_return(
     env: gymnasium.Env,
     policy: Policy | None,
@@ -33,12 +46,17 @@ def compute_mean_return(
     seed: int,
     sensors: Sensors = observe_state,
 ) -> float:
-    """Return the mean return of `policy` behind `sensors`, or of random actions if it is None."""
+    """Return the mean return of `policy` behind `sensors`, or of random actions if it is None.
+
+    A controller is reset at the start of each episode.
+    """
     seed += EVALUATION_SEED_OFFSET
     env.action_space.seed(seed)
     total_reward = 0.0
     for episode in range(episode_count):
         state, _ = env.reset(seed=seed if episode == 0 else None)
+        if hasattr(policy, "reset"):
+            policy.reset()
         for time_step in count():
             action = policy(sensors(state, time_step)) if policy else env.action_space.sample()
             state, reward, terminated, truncated, _ = env.step(action)
@@ -54,14 +72,12 @@ def normalize_return(mean_return: float, random_return: float, source_return: fl
 
 
 def observe_transitions(states: dynaae.Transitions, sensors: Sensors) -> dynaae.Transitions:
-    """Return the log `states`, whose rows are in time order, as `sensors` would record it."""
-    is_continued = np.zeros(len(states), bool)
-    is_continued[1:] = (states.observations[1:] == states.next_observations[:-1]).all(axis=1)
-    indices = np.arange(len(states))
-    episode_starts = np.maximum.accumulate(np.where(is_continued, 0, indices))
-    time_steps = indices - episode_starts
-    observations = sensors(states.observations, time_steps)
-    next_observations = sensors(states.next_observations, time_steps + 1)
+    """Return the log `states`, in time order, as a target's `sensors` record it: no rewards."""
+    observations = sensors(states.observations, states.step_index)
+    next_observations = sensors(states.next_observations, states.step_index + 1)
     # A state is measured once, so consecutive rows share its noise.
-    observations[is_continued] = next_observations[indices[is_continued] - 1]
-    return dynaae.Transitions(observations, states.actions, next_observations)
+    is_continued = (states.observations[1:] == states.next_observations[:-1]).all(axis=1)
+    observations[1:][is_continued] = next_observations[:-1][is_continued]
+    return states.replace(
+        observations=observations, next_observations=next_observations, rewards=None
+    )

@@ -45,16 +45,9 @@ PLANT_CASES = {
 }
 
 
-def select_rows(log: dynaae.Transitions, rows: Array | slice) -> dynaae.Transitions:
-    """Return the given `rows` of `log`."""
-    return dynaae.Transitions(
-        log.observations[rows], log.actions[rows], log.next_observations[rows]
-    )
-
-
 def drop_first_action(log: dynaae.Transitions, rng: Generator) -> dynaae.Transitions:
     """Remove the rows whose action is 0."""
-    return select_rows(log, log.actions != 0)
+    return log.take(log.actions != 0)
 
 
 def replace_with_noise(log: dynaae.Transitions, rng: Generator) -> dynaae.Transitions:
@@ -122,7 +115,7 @@ def make_digit_target(case: DigitCase, source: DigitSource) -> digits.DomainData
     target = digits.make_world(
         source.target_images, source.test_images, source.seed, case.shift, expert=case.is_expert
     )
-    log = select_rows(target.log, slice(case.step_count))
+    log = target.log.take(slice(case.step_count))
     if case.corrupt_transitions:
         log = case.corrupt_transitions(log, np.random.default_rng([source.seed, 4]))
     return target._replace(log=log)

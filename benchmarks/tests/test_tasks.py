@@ -1,4 +1,5 @@
 import importlib
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -48,6 +49,29 @@ def test_target_env_follows_the_source_dynamics_under_its_true_maps():
     np.testing.assert_allclose(next_states, expected, atol=1e-4)
 
 
+def test_observed_transitions_have_episodes_and_no_rewards():
+    states = gym.collect("CartPole-v1", 100)
+    log = simulation.observe_transitions(states, lambda states, time_steps: 2 * states)
+    assert log.rewards is None
+    assert log.terminated.any()
+    np.testing.assert_array_equal(log.episode_index, states.episode_index)
+
+
+def test_sensors_are_missing_noisy_or_only_rescaled():
+    states = np.random.default_rng(0).normal(3, [1, 10, 100], (4000, 3))
+    clean = SensorModel(SensorKind.SCRAMBLED, states, 0)(states, 0)
+    noisy = SensorModel(SensorKind.NOISY_SCRAMBLED, states, 0)(states, 0)
+    np.testing.assert_allclose((noisy - clean).std(axis=0) / clean.std(axis=0), 0.02, rtol=0.05)
+    gains = SensorModel(SensorKind.UNITS, states, 0, [1])(states, 0) / states[:, [0, 2]]
+    np.testing.assert_allclose(gains, np.broadcast_to(np.abs(gains[0]), gains.shape))
+
+
+def test_evaluation_resets_a_controller_for_each_episode():
+    controller = Mock(return_value=np.zeros(2))
+    simulation.compute_mean_return(CoupledPendulums(5), controller, 3, 0)
+    assert controller.reset.call_count == 3
+
+
 def test_known_columns_locate_the_relabeled_actuators():
     actuators = ActuatorModel(6, 0)
     log = dynaae.Transitions(np.zeros((6, 1)), np.eye(6), np.zeros((6, 1)))
@@ -80,6 +104,24 @@ def simulate_robot(robots, actions, **physics):
 def test_modified_physics_match_the_source_under_equivalent_actions(robots, physics, actions):
     expected = simulate_robot(robots, [0, 0.4, 0.4, 0.4])
     np.testing.assert_allclose(simulate_robot(robots, actions, **physics), expected, atol=1e-9)
+
+
+def test_filter_changes_only_the_velocities(robots):
+    actions = np.full((2, 3), 0.5)
+    observations = []
+    for memory in (0, 0.7):
+        env = robots.RobotEnv("Hopper", robots.Physics(velocity_memory=memory))
+        observations.append([env.reset(seed=0)[0], *(env.step(action)[0] for action in actions)])
+    states, filtered = np.array(observations)
+    np.testing.assert_array_equal(filtered[:, :5], states[:, :5])
+    np.testing.assert_allclose(filtered[2, 5:], [0.49, 0.21, 0.3] @ states[:, 5:])
+
+
+def test_base_velocity_indices_select_the_first_generalized_velocities(robots):
+    for robot, indices in robots.BASE_VELOCITY_INDICES.items():
+        env = robots.RobotEnv(robot)
+        state, _ = env.reset(seed=0)
+        np.testing.assert_array_equal(state[list(indices)], env.simulator.data.qvel[: len(indices)])
 
 
 def test_target_training_matches_reference_implementation():
