@@ -1,13 +1,17 @@
 """Diagnostic figures. Each function returns a Matplotlib figure, and `save_all` writes them."""
 
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.patches import Rectangle
 
 from dynaae_np.agent import Agent, Domain
+from dynaae_np.column_figures import actuators, sensors
 from dynaae_np.files import open_atomically
 from dynaae_np.logs import Transitions
 from dynaae_np.poster.figures import (
@@ -21,24 +25,36 @@ from dynaae_np.poster.figures import (
     plot_image_rows,
     plot_loss_curves,
 )
-from dynaae_np.report import Report, format_error, replace_unprintable
+from dynaae_np.report import Report, replace_unprintable
+from dynaae_np.signal_figure import signals
 from dynaae_np.translator import Translator
 from dynaae_np.types import Array
 
 SCATTER_POINT_COUNT = 1000
-MAX_FORMULA_TERMS = 2  # longer formulas would not fit beside the heat map
-MAX_NAME_LENGTH = 40  # in characters; the figure grows with its longest label
-MAX_HEAT_MAP_SIZE = 128  # rows, and columns; the figure grows with both
 MAX_CHANNEL_COUNT = 4  # a longer axis of an image is its height or width
+VERDICT_STYLES = {  # the heading and the colour for each value of `Report.aligned`
+    True: ("ALIGNED", "#1b6e3c"),
+    False: ("REFUSED: DO NOT DEPLOY", "#b3261e"),
+    None: ("NOT VALIDATED", "#555555"),
+}
+MAX_VERDICT_LINES = 5
+VERDICT_LINE_HEIGHT = 0.2  # in inches, for a 10-point font
+VERDICT_CHARACTER_WIDTH = 0.085  # likewise
 
 
-def save_all(result: Agent | Translator, target: Transitions, prefix: str) -> list[str]:
-    """Write each figure that applies to `result` to `prefix` + its name + ".png".
+def save_all(
+    result: Agent | Translator,
+    target: Transitions,
+    prefix: str,
+    source: Transitions | Sequence[Transitions] = (),
+) -> list[str]:
+    """Write each figure that applies to `result`, under its verdict, to `prefix` + name + ".png".
 
     Args:
         result: An adapted agent, or a translator.
         target: The target's transitions.
         prefix: The start of each path, such as "run/".
+        source: The source's log, or one for each behaviour. The figure `signals` needs it.
 
     Returns:
         The paths written.
@@ -49,16 +65,22 @@ def save_all(result: Agent | Translator, target: Transitions, prefix: str) -> li
     figures = {}
     if result.report.sensors:
         figures["sensors"] = sensors(result.report)
+        if source:
+            translator = result.translate if isinstance(result, Agent) else result
+            figures["signals"] = signals(translator, target, source)
+    if result.report.actuators:
+        figures["actuators"] = actuators(result.report)
     if isinstance(result, Agent):
         figures["latents"] = latents(result, target)
         figures["curves"] = curves(result)
         figures["reconstructions"] = reconstructions(result, target)
-    else:
+    elif not result.is_stateful:  # a stateful translator reads no images
         figures["translations"] = translations(result, target)
 
     paths = []
     for name, figure in figures.items():
         if figure.axes:  # an image grid is empty unless the observations are images
+            add_verdict(figure, result.report)
             path = f"{prefix}{name}.png"
             with open_atomically(path) as file:
                 figure.savefig(file, format="png", dpi=DPI, pil_kwargs={"compress_level": 3})
@@ -66,51 +88,33 @@ def save_all(result: Agent | Translator, target: Transitions, prefix: str) -> li
     return paths
 
 
-def sensors(report: Report) -> Figure:
-    """Plot each source sensor's coefficients on the target's sensors, beside its formula.
+def add_verdict(figure: Figure, report: Report) -> None:
+    """Extend `figure` upwards by a banner with the verdict. A refused result also gets a frame."""
+    heading, color = VERDICT_STYLES[report.aligned]
+    width, content_height = figure.get_size_inches()
+    line_length = int(width / VERDICT_CHARACTER_WIDTH)
+    verdict = replace_unprintable(report.verdict)
+    lines = textwrap.wrap(verdict, line_length, max_lines=MAX_VERDICT_LINES, placeholder=" …")
+    height = content_height + VERDICT_LINE_HEIGHT * (len(lines) + 2)
+    figure.set_size_inches(width, height)
 
-    The target's sensors are sorted so that a permutation appears as a diagonal. The title says so
-    if rows or columns beyond `MAX_HEAT_MAP_SIZE` are omitted.
-    """
-    # A term is [target sensor, gain, standardised coefficient].
-    term_rows = [sorted(row["terms"], key=lambda term: -abs(term[2])) for row in report.sensors]
-    dominant_names = [name for terms in term_rows for name, _, _ in terms[:1]]
-    used_names = [name for terms in term_rows for name, _, _ in terms]
-    target_names = list(dict.fromkeys(dominant_names + used_names + report.unused))
-    column_indices = {name: index for index, name in enumerate(target_names)}
+    fraction = content_height / height
+    if isinstance(engine := figure.get_layout_engine(), ConstrainedLayoutEngine):
+        engine.set(rect=(0, 0, 1, fraction))
+    else:
+        for axes in figure.axes:
+            left, bottom, axes_width, axes_height = axes.get_position(original=True).bounds
+            axes.set_position((left, bottom * fraction, axes_width, axes_height * fraction))
+    for legend in figure.legends:
+        legend.set_bbox_to_anchor((0, 0, 1, fraction))
 
-    coefficients = np.zeros((len(term_rows), len(target_names)))
-    for row_index, terms in enumerate(term_rows):
-        for name, _, coefficient in terms:
-            coefficients[row_index, column_indices[name]] = coefficient
-
-    title = "Standardised coefficient (blue +, red −)"
-    if max(coefficients.shape) > MAX_HEAT_MAP_SIZE:
-        title += f"\nAt most {MAX_HEAT_MAP_SIZE} sensors of each domain"
-    shown = slice(MAX_HEAT_MAP_SIZE)
-    coefficients = coefficients[shown, shown]
-    row_labels = [_format_name(row["name"]) for row in report.sensors[shown]]
-    formulas = list(map(_format_formula, report.sensors[shown], term_rows[shown], strict=True))
-    column_labels = [
-        _format_name(name) + (" (unused)" if name in report.unused else "")
-        for name in target_names[shown]
-    ]
-
-    # In inches: a cell of the heat map is 0.17 wide, and the titles take the constant margins.
-    width = max(0.17 * len(column_labels), 3.5) + 0.7
-    width += _estimate_text_width(row_labels) + _estimate_text_width(formulas)
-    height = max(0.17 * len(row_labels), 1) + 1 + _estimate_text_width(column_labels)
-    figure, (axes,) = create_subplots(1, width, height)
-
-    text_style: Any = {"parse_math": False, "fontsize": 9}  # a name may contain $
-    axes.imshow(coefficients, cmap="RdBu", vmin=-1, vmax=1, aspect="auto", interpolation="nearest")
-    axes.set_xticks(range(len(column_labels)), column_labels, rotation=90, **text_style)
-    axes.set_yticks(range(len(row_labels)), row_labels, **text_style)
-    axes.secondary_yaxis("right").set_yticks(range(len(formulas)), formulas, **text_style)
-    axes.grid(axis="y", alpha=0.3)
-    axes.set(xlabel="target sensor", ylabel="source sensor")
-    axes.set_title(title)
-    return figure
+    figure.add_artist(Rectangle((0, fraction), 1, 1 - fraction, color=color))
+    if report.aligned is not None and not report.aligned:
+        figure.add_artist(Rectangle((0, 0), 1, 1, fill=False, edgecolor=color, linewidth=5))
+    style: Any = {"color": "white", "va": "top", "parse_math": False}
+    style["transform"] = figure.dpi_scale_trans  # positions are in inches
+    figure.text(0.1, height - 0.1, heading, fontsize=12, fontweight="bold", **style)
+    figure.text(0.1, height - 0.15 - VERDICT_LINE_HEIGHT, "\n".join(lines), fontsize=10, **style)
 
 
 def translations(translate: Callable[[Array], Array], target: Transitions) -> Figure:
@@ -175,29 +179,6 @@ def latents(agent: Agent, target: Transitions) -> Figure:
 def curves(agent: Agent) -> Figure:
     """Plot the loss history, with a panel for each domain and one colour for each loss term."""
     return plot_loss_curves(agent.report.curves)
-
-
-def _format_formula(sensor: dict[str, Any], terms: list) -> str:
-    """Format a row of `Report.sensors`, given its sorted terms, as "= gain × name + offset"."""
-    if len(terms) > MAX_FORMULA_TERMS:
-        formula = f"a sum of {len(terms)} terms"
-    else:
-        products = [f"{gain:+.3g} × {_format_name(name)}" for name, gain, _ in terms]
-        formula = " ".join([*products, f"{sensor['offset']:+.3g}"])
-    return f"= {formula}   (error {format_error(sensor['error'])})"
-
-
-def _format_name(name: str) -> str:
-    """Return a column's name on one line. A long one keeps its ends, where names usually differ."""
-    if len(name) > MAX_NAME_LENGTH:
-        end_length = (MAX_NAME_LENGTH - 1) // 2
-        name = f"{name[:end_length]}…{name[-end_length:]}"
-    return replace_unprintable(name)
-
-
-def _estimate_text_width(labels: list[str]) -> float:
-    """Estimate the width in inches of the longest label, in a 9-point font."""
-    return 0.08 * max(map(len, labels))
 
 
 def _sample_domains(

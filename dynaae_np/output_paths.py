@@ -17,7 +17,16 @@ from dynaae_np.serialization import (
     validate_replaceable,
 )
 
-FIGURE_NAMES = ("sensors", "translations", "reconstructions", "latents", "curves")  # of `save_all`
+# The figures of `save_all`.
+FIGURE_NAMES = (
+    "sensors",
+    "actuators",
+    "signals",
+    "translations",
+    "reconstructions",
+    "latents",
+    "curves",
+)
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 

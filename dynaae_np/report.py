@@ -91,16 +91,13 @@ def format_status_counts(rows: list[dict[str, Any]]) -> str:
     return ", ".join(f"{counts[status]} {status}" for status in STATUSES if counts[status])
 
 
-def format_formula(row: dict[str, Any], max_term_count: int = MAX_PRINTED_TERMS) -> str:
-    """Return a row's affine formula, such as `+2 * a -0.5 * b +1`, followed by any remarks."""
-    parts = [f"{gain:+.4g} * {name}" for name, gain, _ in row["terms"][:max_term_count]]
-    omitted_count = len(row["terms"]) - len(parts)
-    if omitted_count:
-        parts.append(f"+ {omitted_count} more")
-    if row["terms"] or row.get("status") not in ("estimated", "rebuilt"):
-        parts.append(f"{row['offset']:+.4g}")
-    else:
-        parts.append("history")
+def is_from_history(row: dict[str, Any]) -> bool:
+    """Return whether a row has no formula, because it is computed from the episode's history."""
+    return not row["terms"] and row.get("status") in ("estimated", "rebuilt")
+
+
+def list_remarks(row: dict[str, Any]) -> list[str]:
+    """Describe a row's noise, filter and uncertain assignment, where it has them."""
     remarks = []
     if row.get("noise"):
         remarks.append(f"noise {row['noise']:.2g}")
@@ -109,7 +106,17 @@ def format_formula(row: dict[str, Any], max_term_count: int = MAX_PRINTED_TERMS)
     is_certain = row.get("is_assignment_certain")
     if is_certain is not None and not is_certain:
         remarks.append("assignment uncertain")
-    if remarks:
+    return remarks
+
+
+def _format_formula(row: dict[str, Any]) -> str:
+    """Return a row's affine formula, such as `+2 * a -0.5 * b +1`, followed by any remarks."""
+    parts = [f"{gain:+.4g} * {name}" for name, gain, _ in row["terms"][:MAX_PRINTED_TERMS]]
+    omitted_count = len(row["terms"]) - len(parts)
+    if omitted_count:
+        parts.append(f"+ {omitted_count} more")
+    parts.append("history" if is_from_history(row) else f"{row['offset']:+.4g}")
+    if remarks := list_remarks(row):
         parts.append(f" ({', '.join(remarks)})")
     return " ".join(parts)
 
@@ -122,7 +129,7 @@ def _format_table(kind: str, rows: list[dict[str, Any]]) -> list[str]:
     if notable_rows:
         table = [(f"Source {kind}", "Status", "Error", "From the target's")]
         table += [
-            (row["name"], row.get("status") or "", format_error(row["error"]), format_formula(row))
+            (row["name"], row.get("status") or "", format_error(row["error"]), _format_formula(row))
             for row in notable_rows
         ]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]

@@ -5,6 +5,7 @@ import logging
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +17,10 @@ from matplotlib.image import imread
 import dynaae_np as dynaae
 from dynaae_np import cli
 from dynaae_np.cli.advice import format_advice
-from dynaae_np.cli.parser import parse_known_column
+from dynaae_np.cli.known_columns import parse_known_column
 from dynaae_np.experiments import digits
 from dynaae_np.mappings import ColumnMap
+from stateful_maps import SOURCE_SIZE, make_stateful_case
 from synthetic_systems import (
     MIXING,
     get_arrays,
@@ -110,6 +112,22 @@ def test_align_reads_tables_by_name_and_pattern(run_command, tmp_path):
     assert (result.status, result.stderr) == (0, "")
 
 
+def test_a_stateful_translator_is_saved_drawn_and_exported(run_command, tmp_path, monkeypatch):
+    case = make_stateful_case(0)
+    row = {"name": "x", "terms": [], "offset": 0, "error": None, "status": "estimated"}
+    report = dynaae.Report("Aligned.", 1.0, True, sensors=[row] * SOURCE_SIZE, actuators=[row])
+    translator = replace(case.translator, report=report)
+    monkeypatch.setattr(dynaae, "align", lambda *_logs, **_options: translator)
+    for name, rows in (("source", case.translate_rows()), ("target", case.observations)):
+        dynaae.Transitions(rows[:-1], case.actions[:-1], rows[1:]).save(f"{name}.npz")
+
+    assert run_command("align source.npz target.npz -o t.npz").status == 0
+    expected = {"t.npz", "t.sensors.png", "t.actuators.png", "t.signals.png"}
+    assert {path.name for path in tmp_path.glob("t.*")} == expected
+    assert run_command("export t.npz -o t.onnx").status == 0
+    assert onnxruntime.InferenceSession("t.onnx").get_outputs()[-1].name == "next_memory"
+
+
 def test_align_with_map_options_then_realign_and_validate(run_command, tmp_path):
     def save_target(path, seed, gain=1):
         log = simulate_arm(seed, lambda x: gain * observe_scaled_permutation(x), row_count=1500)
@@ -150,10 +168,12 @@ def test_align_with_map_options_then_realign_and_validate(run_command, tmp_path)
         ("arm:hip=imu:x", ("arm:hip", "imu:x")),
         ("hip=joint:1:2", ("hip", ("joint:1", 2))),
         ("hip=3", ("hip", "3")),
+        ("knee=q1:-1.7e-2:0.9", ("knee", ("q1", -0.017, 0.9))),
+        ("hip=joint:1:2:-3", ("hip", ("joint:1", 2, -3))),
     ],
 )
-def test_last_colon_starts_a_gain_only_before_a_number(text, expected):
-    assert parse_known_column(text) == expected
+def test_numbers_after_a_known_name_are_its_gain_and_offset(text, expected):
+    assert parse_known_column(text, ["joint:1", "q1"]) == expected
 
 
 @pytest.mark.parametrize(("flag", "is_discrete"), [("", True), ("--no-discrete-actions", False)])

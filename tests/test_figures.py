@@ -8,18 +8,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 from matplotlib.colors import to_rgba
+from matplotlib.image import imread
 
 import dynaae_np as dynaae
 from dynaae_np import figures
+from dynaae_np.mappings import ColumnMap
+from stateful_maps import SOURCE_SIZE, make_stateful_case
 from synthetic_systems import make_skewed_system
 
 
-def make_sensor_row(name, *terms):
-    return {"name": name, "terms": [list(term) for term in terms], "offset": 0.5, "error": 0.02}
+def make_sensor_row(name, *terms, **keys):
+    return {"name": name, "terms": list(map(list, terms)), "offset": 0.5, "error": 0.02} | keys
 
 
 def get_label_texts(labels):
-    return [label.get_text() for label in labels]
+    return [label.get_text().strip() for label in labels]
 
 
 def make_translator_stub(report):
@@ -27,6 +30,7 @@ def make_translator_stub(report):
         return 1 - observations
 
     translate.report = report
+    translate.is_stateful = False
     return translate
 
 
@@ -48,33 +52,105 @@ DENSE_REPORT = dynaae.Report(
 )
 
 
+def assert_texts_are_readable(figure):
+    figure.draw_without_rendering()  # parsed as mathtext, a name with $ would raise
+    texts = [*figure.texts, *figure.axes[0].texts]
+    boxes = [text.get_window_extent() for text in texts]
+    assert all(box.padded(-1).count_overlaps(boxes) == 1 for box in boxes)
+    assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+
+
 def test_sensor_plot_sorts_permutation_to_diagonal():
     axes = figures.sensors(PERMUTATION_REPORT).axes[0]
-    np.testing.assert_array_equal(axes.images[0].get_array(), [[-1, 0, 0], [0, 0.9, 0]])
-    assert get_label_texts(axes.get_xticklabels()) == ["b", "$a_$", "clock (unused)"]
-    formulas = get_label_texts(axes.child_axes[0].get_yticklabels())
-    assert formulas[0] == "= -2 × b +0.5   (error 2.0%)"
+    np.testing.assert_array_equal(axes.collections[0].get_array(), [[-1, 0, 0], [0, 0.9, 0]])
+    texts = get_label_texts(axes.texts)
+    assert texts[:2] == ["$\\price$", "= -2 × b +0.5 (error 0.020)"]
+    assert texts[-3:] == ["b", "$a_$", "clock (unused)"]
 
 
 @pytest.mark.parametrize("report", [PERMUTATION_REPORT, DENSE_REPORT], ids=["2", "64 x 128"])
 def test_sensor_plot_labels_are_plain_text_without_overlap_or_clipping(report):
     figure = figures.sensors(report)
-    figure.draw_without_rendering()  # parsed as mathtext, the names would raise
-    axes = figure.axes[0]
-    for axis in (axes.xaxis, axes.yaxis, axes.child_axes[0].yaxis):
-        boxes = [label.get_window_extent() for label in axis.get_ticklabels()]
-        assert all(box.count_overlaps(boxes) == 1 for box in boxes)
-        assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+    figures.add_verdict(figure, replace(report, verdict="Not aligned: $a_$ is wrong. " * 500))
+    assert_texts_are_readable(figure)
 
 
-def test_sensor_plot_is_bounded_for_long_names_and_many_sensors():
+def test_sensor_plot_is_bounded_and_keeps_the_changed_sensors():
     name = "start\n" + "x" * 5000 + "end"
-    rows = [make_sensor_row(name, (name, 1.0, 1.0))] * 300
+    rows = [make_sensor_row("copy", status="rebuilt")] * 300
+    rows.append(make_sensor_row(name, (name, 1.0, 1.0), status="changed"))
     figure = figures.sensors(dynaae.Report("", sensors=rows, unused=list(map(str, range(900)))))
     assert max(figure.get_size_inches()) * figures.DPI < 5000
-    axes = figure.axes[0]
-    assert re.fullmatch(r"start\?x+…x+end", axes.get_yticklabels()[0].get_text())
-    assert "At most 128 sensors" in axes.get_title()
+    texts = get_label_texts(figure.axes[0].texts)
+    assert texts.count("copy") == 127 and re.fullmatch(r"start\?x+…x+end", texts[2 * 127])
+    assert "1 changed, 300 rebuilt (at most 128 sensors" in figure.texts[0].get_text()
+
+
+def test_heat_maps_state_each_status():
+    rows = [
+        make_sensor_row("speed", status="estimated"),
+        make_sensor_row("hip", ("a", 1.0, 1.0), status="unchanged", noise=0.05),
+    ]
+    for figure in (
+        figures.sensors(dynaae.Report("", sensors=rows)),
+        figures.actuators(dynaae.Report("", actuators=rows)),
+    ):
+        assert get_label_texts(figure.axes[0].texts)[1:4:2] == [
+            "estimated from the history (error 0.020)",
+            "unchanged (error 0.020, noise 0.05)",
+        ]
+
+
+def test_signal_plot_overlays_the_translated_target_on_the_most_similar_source_log():
+    case = make_stateful_case(3)  # it has an action map
+    rows = [make_sensor_row(f"$x_${index}", status="changed") for index in range(SOURCE_SIZE)]
+    translator = replace(case.translator, report=dynaae.Report("", sensors=rows))
+    episodes = {"episode_index": np.cumsum(case.is_first)}
+    states = case.translate_rows()
+    source = dynaae.Transitions(states, case.actions, states, **episodes)
+    other_source = dynaae.Transitions(states + 1, 3 * case.actions, states, **episodes)
+    readings = case.observations[:, ::-1]
+    actions = translator.translate_action(case.actions)
+    target = dynaae.Transitions(readings, actions, readings, "edcba", **episodes)
+
+    figure = figures.signals(translator, target.take(np.arange(40)[::-1]), [other_source, source])
+    source_lines, target_lines = (each.get_segments() for each in figure.axes[0].collections)
+    assert len(source_lines) == 2 * SOURCE_SIZE
+    np.testing.assert_allclose(
+        np.vstack(target_lines[::2]), np.vstack(source_lines[::2]), atol=1e-4
+    )
+    assert_texts_are_readable(figure)
+
+
+def test_signal_plot_shows_a_wrong_sign_despite_a_sentinel_and_a_constant(rng):
+    states = np.c_[rng.uniform(1, 2, 150), np.zeros(150)]
+    readings = states.copy()
+    readings[7, 0] = -999
+    report = dynaae.Report("", sensors=[make_sensor_row("speed"), make_sensor_row("goal")])
+    translator = dynaae.Translator(ColumnMap([0, 1], [-1, 1], [0, 0], (2,), (2,)), report=report)
+    axes = figures.signals(translator, make_transitions(readings), make_transitions(states)).axes[0]
+    source_trace, target_trace = (each.get_segments()[0] for each in axes.collections)
+    assert source_trace[:, 1].min() - target_trace[:, 1].max() > 0.25
+    assert get_label_texts(axes.texts)[3:] == ["goal", "1", "-1"]
+
+
+@pytest.mark.parametrize("aligned", [True, False, None])
+def test_only_a_refused_figure_has_a_red_banner_and_frame(tmp_path, rng, aligned):
+    translator = make_translator_stub(dynaae.Report("A verdict.", aligned=aligned))
+    (path,) = figures.save_all(translator, make_transitions(rng.random((20, 8, 8))), f"{tmp_path}/")
+    pixels = imread(path)[[2, -2], -10]
+    assert (pixels[:, 0] > 2 * pixels[:, 1]).tolist() == [aligned is False] * 2
+
+
+def test_the_verdict_covers_no_part_of_a_figure(small_agent):
+    figure = figures.latents(small_agent, make_skewed_system(1, count=50)[0])
+    figures.add_verdict(figure, dynaae.Report("Aligned.", aligned=True))
+    figure.draw_without_rendering()
+    assert get_label_texts(figure.texts) == ["ALIGNED", "Aligned."]
+    banner_box = figure.artists[0].get_window_extent()
+    assert not any(
+        each.get_tightbbox().overlaps(banner_box) for each in figure.axes + figure.legends
+    )
 
 
 def test_latent_plot_colors_points_by_the_agents_action(small_agent):

@@ -13,8 +13,10 @@ from gymnasium.wrappers import ClipAction, TransformObservation, TransformReward
 
 from dynaae_np import Translator, gym
 from dynaae_np.experiments import digits
-from dynaae_np.logs import select_columns_by_name
+from dynaae_np.logs import fit_action_encoder, select_columns_by_name
 from dynaae_np.mappings import ColumnMap
+from dynaae_np.stateful_map import PastColumns, StatefulMap
+from stateful_maps import make_stateful_case
 
 IDENTITY = Translator(ColumnMap([0], [1], [0], (1,), (1,)))
 
@@ -49,6 +51,21 @@ class EchoEnv(gymnasium.Env):
     def step(self, action):
         assert action in self.action_space
         return action, 0.0, False, False, {}
+
+
+class ReplayEnv(gymnasium.Env):
+    """Observes the given rows in turn."""
+
+    action_space = Box(-9, 9, (2,))
+
+    def __init__(self, rows):
+        self.rows = list(rows)
+
+    def reset(self, *, seed=None, options=None):
+        return self.rows.pop(0), {}
+
+    def step(self, action):
+        return self.rows.pop(0), 0.0, False, False, {}
 
 
 def make_composite_counter(kind):
@@ -244,6 +261,40 @@ def test_a_translated_environment_passes_checks_pickles_and_is_remade_from_its_s
     for copy in (pickle.loads(pickle.dumps(env)), gymnasium.make(env.spec)):
         assert copy.action_space == Box(-1, 1, (1,))
         np.testing.assert_array_equal(gym.collect(copy, 5).next_observations, expected)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # the environment is wrapped, and unbounded
+def test_a_translated_environment_keeps_and_resets_its_memory():
+    # The source observes the angular velocity, and the last action.
+    base = ColumnMap([2, 0], [1, 0], [0, 0], (3,), (2,))
+    last_action = PastColumns([1], [2], [1], [1], [0], [False], [0])
+    translator = Translator(
+        StatefulMap(base, None, last_action, fit_action_encoder(np.array([[-0.9], [0.9]]))),
+        action_map=ColumnMap([0], [-0.5], [0], (1,), (1,)),
+    )
+    env = gym.Translated(gymnasium.make("Pendulum-v1", max_episode_steps=4), translator)
+    check_env(env, skip_render_check=True)
+    log = gym.collect(env, 12)
+    last_actions = np.roll(log.actions[:, 0].clip(-0.9, 0.9), 1) * ~log.is_initial
+    np.testing.assert_allclose(log.observations[:, 1], last_actions)
+
+    # A controller in the plain environment visits the same states.
+    def policy(observation):
+        return [0.5 - observation[0] - observation[1]]
+
+    controller = translator.make_controller(policy)
+    assert gym.mean_return(env.env, controller, 3) == pytest.approx(gym.mean_return(env, policy, 3))
+
+
+def test_a_translated_environment_is_pickled_with_its_memory():
+    case = make_stateful_case(0)
+    env = gym.Translated(ReplayEnv(case.observations), case.translator)
+    actual = [env.reset()[0]]
+    for action in case.actions[:9]:
+        env = pickle.loads(pickle.dumps(env))
+        actual.append(env.step(action)[0])
+    expected = case._replace(is_first=np.zeros_like(case.is_first)).translate_rows()
+    np.testing.assert_allclose(actual, expected[:10], atol=2e-5)
 
 
 def test_large_offsets_do_not_destroy_a_reading():

@@ -11,6 +11,7 @@ import pytest
 from dynaae_np import Report, Translator
 from dynaae_np.logs import ObservationScaler
 from dynaae_np.mappings import ColumnMap, LinearMap, NetworkMap
+from stateful_maps import SEEDS, make_stateful_case
 
 LARGE_OFFSET = 1e9  # float32 resolves only multiples of 64 here
 
@@ -165,7 +166,7 @@ def test_a_translator_is_saved_whole(rng, tmp_path, kind):
     assert loaded.translate_action([2, 5, -2]).tolist() == [4, 0.5, -5]
 
 
-@pytest.mark.parametrize("kind", ["column", "linear", "nonlinear"])
+@pytest.mark.parametrize("kind", ["column", "exact_linear", "linear", "nonlinear"])
 @pytest.mark.parametrize("offset", [0.0, LARGE_OFFSET])
 def test_onnxruntime_reproduces_the_translator(rng, tmp_path, kind, offset):
     observations = rng.standard_normal((50, 2, 3)) + offset
@@ -205,3 +206,45 @@ def test_the_onnx_model_has_the_action_map_and_the_names(rng, tmp_path, kind):
         "source_action_names": list("pqr"),
         "aligned": True,
     }
+
+
+@pytest.mark.parametrize("seed", range(2 * len(SEEDS)))
+def test_onnxruntime_reproduces_a_stateful_translator_over_episodes(tmp_path, seed):
+    case = make_stateful_case(seed)
+    assert case.is_first.sum() > 1
+    path = tmp_path / "translator.onnx"
+    case.translator.export_onnx(path)
+    onnx.checker.check_model(path, full_check=True)
+    session = onnxruntime.InferenceSession(path)
+    memory_size = session.get_inputs()[-1].shape[1]
+
+    # A batch of two environments, of which the second replays the log backwards.
+    cases = [case, case._replace(observations=case.observations[::-1], actions=case.actions[::-1])]
+    expected = np.stack([each.translate_rows() for each in cases], axis=1)
+    for index, is_first in enumerate(case.is_first):
+        if is_first:
+            memory = np.zeros((2, memory_size))
+        actions = np.float64([each.actions[index] for each in cases])
+        inputs = {
+            "observation": np.array([each.observations[index] for each in cases]),
+            "source_action": np.zeros_like(actions),
+            "memory": memory,
+        }
+        (actual,) = session.run(["source_observation"], inputs)
+        np.testing.assert_allclose(actual, expected[index], atol=2e-5, strict=True)
+        *outputs, memory = session.run(None, inputs | {"source_action": actions})
+        if case.translator.action_map:
+            np.testing.assert_allclose(outputs[1], case.translator.translate_action(actions))
+
+
+def test_a_stateful_map_without_an_action_encoder_remembers_unclipped_actions(tmp_path):
+    case = make_stateful_case(1)  # it has no estimator
+    mapping = replace(case.translator.observation_map, action_encoder=None)
+    Translator(mapping).export_onnx(tmp_path / "translator.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "translator.onnx")
+    memory = np.zeros((1, session.get_inputs()[-1].shape[1]))
+    inputs = {"observation": case.observations[:1], "source_action": np.full((1, 2), 9.0)}
+    for _ in range(5):
+        actual, memory = session.run(None, inputs | {"memory": memory})
+    past = mapping.past_columns
+    assert actual[0, 5] == pytest.approx(9 * past.gains[1] + past.offsets[1])

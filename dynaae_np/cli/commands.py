@@ -12,8 +12,8 @@ import numpy as np
 import dynaae_np as dynaae
 from dynaae_np import output_paths
 from dynaae_np.cli.advice import advise_target_flags, format_advice
+from dynaae_np.cli.known_columns import parse_known_columns
 from dynaae_np.config import Config
-from dynaae_np.domains import KnownColumns
 from dynaae_np.files import prefix_errors
 from dynaae_np.logs import Transitions, validate_row_shape
 from dynaae_np.report import replace_unprintable
@@ -42,10 +42,10 @@ def run_align(options: Namespace) -> ExitCode:
         output_paths.validate_translator_output(path, log_paths)
         output_paths.validate_figure_outputs(get_figure_prefix(path))
     config = build_config(options, Config())
-    known_columns = build_known_columns(options)
     initial = dynaae.Translator.load(options.initial) if options.initial else None
     sources = [load_log(path, options) for path in options.source]
     targets = load_target_logs(options)
+    known_columns = parse_known_columns(options.known, targets)
     try:
         translator = dynaae.align(
             sources,
@@ -59,7 +59,7 @@ def run_align(options: Namespace) -> ExitCode:
         )
     except dynaae.AlignmentError as error:
         translator = error.translator
-    return save_result(translator, targets[0], options)
+    return save_result(translator, targets[0], options, sources)
 
 
 def run_validate(options: Namespace) -> ExitCode:
@@ -152,16 +152,6 @@ def build_config(options: Namespace, default: Config) -> Config:
     return replace(preset, **{name: getattr(options, name) for name in names})
 
 
-def build_known_columns(options: Namespace) -> KnownColumns:
-    """Collect the `--known` flags, of which no two may have the same source column."""
-    known_columns = {}
-    for source_name, target_column in options.known:
-        if source_name in known_columns:
-            raise ValueError(f"--known: found the source's column {source_name!r} more than once")
-        known_columns[source_name] = target_column
-    return known_columns
-
-
 def load_log(path: str, options: Namespace, paired: bool = True) -> Transitions:
     """Load a log with the columns that the flags select."""
     return Transitions.load(
@@ -212,7 +202,10 @@ def save_model(model: dynaae.Agent | dynaae.Translator, path: Path) -> None:
 
 
 def save_result(
-    result: dynaae.Agent | dynaae.Translator, target: Transitions, options: Namespace
+    result: dynaae.Agent | dynaae.Translator,
+    target: Transitions,
+    options: Namespace,
+    sources: Sequence[Transitions] = (),
 ) -> ExitCode:
     """Print the report, and save the result and its figures: under another name if unaligned."""
     from dynaae_np import figures
@@ -220,7 +213,7 @@ def save_result(
     print(format_advice(str(result.report), options.command))
     path = options.output if result.report.aligned else get_unaligned_path(options.output)
     save_model(result, path)
-    for figure_path in figures.save_all(result, target, get_figure_prefix(path)):
+    for figure_path in figures.save_all(result, target, get_figure_prefix(path), sources):
         print(f"Wrote {figure_path}")
     return ExitCode.SUCCESS if result.report.aligned else ExitCode.NOT_ALIGNED
 

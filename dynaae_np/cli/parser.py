@@ -169,11 +169,10 @@ def add_map_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--known",
-        type=parse_known_column,
         action="append",
         default=[],
-        metavar="SOURCE=TARGET[:GAIN]",
-        help="a known sensor or actuator, with source = GAIN * target + offset (repeatable)",
+        metavar="SOURCE=TARGET[:GAIN[:OFFSET]]",
+        help="a known sensor or actuator, with source = GAIN * target + OFFSET (repeatable)",
     )
     parser.add_argument(
         "--initial", metavar="TRANSLATOR", help="a translator to start from; it may be the output"
@@ -205,18 +204,3 @@ def parse_seed(text: str) -> int:
     if not text.isdecimal():
         raise ArgumentTypeError(f"found {text!r}; expected an integer of 0 or more")
     return int(text)
-
-
-def parse_known_column(text: str) -> tuple[str, str | tuple[str, float]]:
-    """Convert `SOURCE=TARGET[:GAIN]` to an item of `known_columns`.
-
-    Names may contain colons, so the last colon starts a gain only if a number follows it.
-    """
-    source_name, _, target_text = text.partition("=")
-    if not (source_name and target_text):
-        raise ArgumentTypeError(f"found {text!r}; expected SOURCE=TARGET or SOURCE=TARGET:GAIN")
-    try:
-        target_name, gain_text = target_text.rsplit(":", maxsplit=1)
-        return source_name, (target_name, float(gain_text))
-    except ValueError:  # there is no colon, or no number after it
-        return source_name, target_text

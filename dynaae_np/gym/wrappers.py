@@ -8,6 +8,7 @@ from gymnasium.spaces import Box
 from gymnasium.utils import RecordConstructorArgs
 from numpy.typing import DTypeLike
 
+from dynaae_np.controller import StepTranslator
 from dynaae_np.gym.spaces import (
     convert_action,
     get_column_names,
@@ -24,7 +25,7 @@ class Translated(gymnasium.Wrapper, RecordConstructorArgs):
     """The target with the source's observations and actions, for the source's policy to run in.
 
     With an action map, the action space is the image of the target's under that map. Translated
-    actions are clipped to the target's space.
+    actions are clipped to the target's space. A stateful translator's memory is cleared by `reset`.
 
     Args:
         env: The target's environment.
@@ -41,6 +42,7 @@ class Translated(gymnasium.Wrapper, RecordConstructorArgs):
         )
         gymnasium.Wrapper.__init__(self, env)
         self.translator = translate
+        self.step_translator = StepTranslator(translate)
         self.observation_space = Box(-np.inf, np.inf, translate.observation_map.output_shape, dtype)
         if translate.action_map is not None:
             column_indices = _find_action_columns(env.action_space, translate)
@@ -54,6 +56,7 @@ class Translated(gymnasium.Wrapper, RecordConstructorArgs):
     ) -> tuple[Array, dict[str, Any]]:
         """Reset the target, and translate its observation."""
         observation, info = self.env.reset(seed=seed, options=options)
+        self.step_translator.reset()
         return self.translate_observation(observation), info
 
     def step(self, action: Any) -> tuple[Array, Any, bool, bool, dict[str, Any]]:
@@ -64,12 +67,14 @@ class Translated(gymnasium.Wrapper, RecordConstructorArgs):
 
     def translate_observation(self, observation: Any) -> Array:
         """Return the source's observation for one of the target."""
-        return np.asarray(self.translator(observation), self.observation_space.dtype)
+        source_observation = self.step_translator.translate_observation(observation)
+        return np.asarray(source_observation, self.observation_space.dtype)
 
     def translate_action(self, action: Any) -> Any:
         """Return the element of the target's action space for an action of the source."""
+        action = self.step_translator.translate_action(action)
         if self.translator.action_map is not None:
-            action = self.translator.translate_action(action).ravel()[self._space_order]
+            action = action.ravel()[self._space_order]
         target_space = self.env.action_space
         return convert_action(target_space, unflatten_action(target_space, action))
 
