@@ -32,9 +32,12 @@ def validate_numeric_array(name: str, values: Any) -> Array:
         raise ValueError(f"{name}: found values of type {array.dtype}; expected real numbers")
     if array.dtype.kind != "f" or array.size == 0:
         return array
-    # NaN propagates to both extremes, so two passes detect it without allocating a mask.
-    if not -FLOAT32_MAX <= float(array.min()) <= float(array.max()) <= FLOAT32_MAX:
-        is_in_range = np.abs(np.atleast_1d(array)) <= np.float64(FLOAT32_MAX)
+    # A small sum of squares clears every value in one pass, without allocating a mask.
+    axes = list(range(array.ndim))
+    if float(np.einsum(array, axes, array, axes, [])) < FLOAT32_MAX**2:
+        return array
+    is_in_range = np.abs(np.atleast_1d(array)) <= np.float64(FLOAT32_MAX)
+    if not is_in_range.all():
         index = np.argwhere(~is_in_range)[0].tolist()
         if np.isfinite(array).all():
             cause = "a number beyond float32"

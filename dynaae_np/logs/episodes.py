@@ -23,19 +23,25 @@ def index_ordered_rows(is_last: Array, follows_gap: Array) -> tuple[Array, Array
         is_last: (n,), true for the last row of an episode.
         follows_gap: (n,), true for a row whose previous step is missing. A gap counts as one step.
     """
-    is_first = np.r_[True, is_last[:-1]]
-    episode_index = np.cumsum(is_first) - 1
+    first_rows = np.flatnonzero(np.r_[True, is_last[:-1]])
+    lengths = np.diff(first_rows, append=len(is_last))
     times = np.cumsum(1 + follows_gap)
-    return episode_index, times - (times[is_first] - follows_gap[is_first])[episode_index]
+    times -= np.repeat(times[first_rows] - follows_gap[first_rows], lengths)
+    return np.repeat(np.arange(len(lengths)), lengths), times
 
 
 def split_at_gaps(episode_index: Array, step_index: Array) -> Array:
     """Return an `episode_index` (n,) that also advances wherever `step_index` (n,) skips a step."""
-    order = np.lexsort((step_index, episode_index))
-    is_gap = (np.diff(episode_index[order]) == 0) & (np.diff(step_index[order]) != 1)
-    split_index = episode_index.copy()
-    split_index[order[1:]] += np.cumsum(is_gap)
-    return split_index
+    episode_changes = np.diff(episode_index)
+    step_changes = np.diff(step_index)
+    is_within = episode_changes == 0
+    if (episode_changes < 0).any() or (is_within & (step_changes < 0)).any():
+        order = np.lexsort((step_index, episode_index))
+        split_index = np.empty_like(episode_index)
+        split_index[order] = split_at_gaps(episode_index[order], step_index[order])
+        return split_index
+    is_gap = is_within & (step_changes != 1)
+    return episode_index + np.r_[0, np.cumsum(is_gap)] if is_gap.any() else episode_index
 
 
 def infer_episodes(

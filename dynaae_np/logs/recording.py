@@ -168,7 +168,7 @@ def _compact_rows(array: Array, rows: Array) -> Array:
     block_size = max(COMPACTION_BLOCK_BYTES // array[:1].nbytes, 1)
     for start in range(0, len(rows), block_size):
         block_rows = rows[start : start + block_size]
-        array[start : start + len(block_rows)] = array[block_rows]
+        array[start : start + len(block_rows)] = array.take(block_rows, axis=0)
     return array[: len(rows)]
 
 

@@ -18,7 +18,7 @@ from dynaae_np.logs.tables.selection import validate_no_doubtful_actions
 from dynaae_np.types import Array
 
 MAX_INCOMPLETE_FRACTION = 0.1  # more suggests a slower sensor or a wrong role, not a few dropouts
-BLOCK_ROW_COUNT = 2048  # transposed at a time, so that the block stays in the cache
+BLOCK_ROW_COUNT = 4000  # transposed at a time, so that the block stays in the cache
 
 
 def convert_table(
@@ -118,9 +118,10 @@ def _detect_incomplete_rows(
     worst_count = 0
     for role in (Role.SENSOR, Role.ACTION, Role.NEXT, Role.EPISODE):
         for column in columns[role]:
-            is_missing = ~np.isfinite(column.values)
-            if not is_missing.any():
+            is_finite = np.isfinite(column.values)
+            if is_finite.all():
                 continue
+            is_missing = ~is_finite
             is_expected = is_final & (role in (Role.ACTION, Role.NEXT))
             is_needed = ~is_expected | bool(columns[Role.NEXT]) | (not paired)
             is_incomplete |= is_missing & is_needed
@@ -155,9 +156,9 @@ def _convert_actions(columns: list[Column]) -> Array:
         (n, len(columns)), or (n,) for one column of whole numbers.
     """
     actions = _stack_columns(columns)
-    actions[~np.isfinite(actions)] = 0  # only in rows that will be dropped
     if not all(column.is_whole for column in columns):
         return actions
+    actions[~np.isfinite(actions)] = 0  # only in rows that will be dropped
     types = {column.type for column in columns}
     if types == {ColumnType.BOOLEAN}:
         actions = actions.astype(bool)

@@ -30,8 +30,9 @@ def is_steady(increments: Array, tolerance: float = JITTER_TOLERANCE) -> bool:
     """Whether most increments are within a relative `tolerance` of one positive period."""
     if not is_rising(increments):
         return False
-    period = np.median(subsample(increments, MEDIAN_SAMPLE_SIZE))
-    is_near_period = np.abs(increments - period) < tolerance * period
+    sample = subsample(increments, MEDIAN_SAMPLE_SIZE)
+    period = np.median(sample)
+    is_near_period = np.abs(sample - period) < tolerance * period
     return bool(is_near_period.mean() >= MIN_CONFORMING_FRACTION)
 
 
@@ -96,4 +97,6 @@ def detect_clock_breaks(clocks: list[Array], is_last: Array) -> Array:
 
 def subsample(values: Array, max_count: int) -> Array:
     """Return at most `max_count` values. A regular stride could alias with episodes."""
-    return np.random.default_rng(0).choice(values, min(len(values), max_count), replace=False)
+    if len(values) <= max_count:
+        return values
+    return values[np.random.default_rng(0).integers(len(values), size=max_count)]
