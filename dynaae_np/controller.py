@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from dynaae_np.logs import select_columns_by_name, validate_numeric_array
 from dynaae_np.policies import Policy, discard_policy_state, reset_policy, validate_callable
 from dynaae_np.stateful_map import StatefulMap
@@ -43,7 +45,7 @@ class StepTranslator:
                 f"observation: found shape {observation.shape}; expected {mapping.input_shape}. "
                 "A stateful translator needs one controller for each environment"
             )
-        row = mapping.base(observation[None]).ravel()
+        row = mapping.base.map_flat(observation.ravel())
         for stepper in self._steppers:
             stepper.overwrite_columns(row, self._is_first)
         self._row = row
@@ -57,7 +59,9 @@ class StepTranslator:
             if self._row is None:
                 raise ValueError("action: found no new observation before it; expected one")
             action = select_columns_by_name(action, self.translator.source_action_names)
-            action = mapping.clip_actions(validate_numeric_array("action", action).ravel())
+            if self.translator.action_map is None:  # otherwise it was validated above
+                action = validate_numeric_array("action", action)
+            action = mapping.clip_actions(np.asarray(action).ravel())
             for stepper in self._steppers:
                 stepper.record_step(self._row, action)
             self._is_first = False

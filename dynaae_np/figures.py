@@ -105,8 +105,6 @@ def add_verdict(figure: Figure, report: Report) -> None:
         for axes in figure.axes:
             left, bottom, axes_width, axes_height = axes.get_position(original=True).bounds
             axes.set_position((left, bottom * fraction, axes_width, axes_height * fraction))
-    for legend in figure.legends:
-        legend.set_bbox_to_anchor((0, 0, 1, fraction))
 
     figure.add_artist(Rectangle((0, fraction), 1, 1 - fraction, color=color))
     if report.aligned is not None and not report.aligned:
@@ -172,7 +170,9 @@ def latents(agent: Agent, target: Transitions) -> Figure:
     label_count = None if is_categorical else "auto"  # None labels every value
     handles, labels = axes_row[0].collections[0].legend_elements(num=label_count, fmt="{x:g}")
     legend_title = "action[0]" if source_actions.shape[1] > 1 else "action"
-    figure.legend(handles, labels, title=legend_title, loc="outside right upper")
+    axes_row[-1].legend(
+        handles, labels, title=legend_title, loc="upper left", bbox_to_anchor=(1, 1)
+    )
     return figure
 
 

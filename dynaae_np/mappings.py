@@ -40,10 +40,14 @@ class ColumnMap:
 
     def __call__(self, inputs: Array) -> Array:
         """Map a batch (n, *input_shape) to (n, *output_shape)."""
-        columns = inputs.reshape(len(inputs), -1).take(self.indices, axis=1)
-        outputs = columns * self.gains
-        outputs += self.offsets
+        outputs = self.map_flat(inputs.reshape(len(inputs), -1))
         return outputs.reshape(len(inputs), *self.output_shape)
+
+    def map_flat(self, rows: Array) -> Array:
+        """Map (..., input_size) to (..., output_size)."""
+        outputs = rows.take(self.indices, axis=-1) * self.gains
+        outputs += self.offsets
+        return outputs
 
     def invert(self) -> ColumnMap:
         """Return the inverse map, input[indices[j]] = (output[j] - offsets[j]) / gains[j].
@@ -102,10 +106,13 @@ class LinearMap:
 
     def __call__(self, inputs: Array) -> Array:
         """Map a batch (n, *input_shape) to (n, *output_shape)."""
-        indices, weights = self.used_rows  # a weight of 0 would not cancel a NaN
-        outputs = inputs.reshape(len(inputs), -1).take(indices, axis=1) @ weights
-        outputs += self.offsets
+        outputs = self.map_flat(inputs.reshape(len(inputs), -1))
         return outputs.reshape(len(inputs), *self.output_shape)
+
+    def map_flat(self, rows: Array) -> Array:
+        """Map (..., input_size) to (..., output_size)."""
+        indices, weights = self.used_rows  # a weight of 0 would not cancel a NaN
+        return rows.take(indices, axis=-1).dot(weights) + self.offsets
 
     def get_affine_map(self) -> tuple[Array, Array]:
         """Return weights (input_size, output_size) and bias (output_size,) of the same map."""

@@ -217,7 +217,7 @@ class StatefulMap:
         """
         row_count = len(observations)
         is_first = np.concatenate([[True], is_first[1:]]).astype(bool)
-        rows = self.base(observations).reshape(row_count, -1)
+        rows = self.base.map_flat(observations.reshape(row_count, -1))
         actions = self.clip_actions(source_actions.reshape(row_count, -1))
         if estimator := self.estimator:
             features = compute_history_features(

@@ -10,6 +10,8 @@ from dynaae_np.poster.engine.layers import LEAKY_RELU_SLOPE
 from dynaae_np.stateful_map import PastColumns, StateEstimator
 from dynaae_np.types import Array, MLPParameters
 
+SLOPE = np.array(LEAKY_RELU_SLOPE, np.float32)  # NumPy would convert a scalar in each call
+
 
 class EstimatorStepper:
     """The memory of a `StateEstimator`: its leaky averages and its pending actions.
@@ -37,7 +39,7 @@ class EstimatorStepper:
 
     def overwrite_columns(self, row: Array, is_first: bool) -> None:
         """Replace the estimated columns of a flat observation, in place."""
-        averages = (row[self.indices] - self.mean) / self.scale
+        averages = (row.take(self.indices) - self.mean) / self.scale
         if is_first:
             self._features[:] = 0
         else:
@@ -76,7 +78,7 @@ class PastColumnsStepper:
         if is_first:
             initial_values = self._past_columns.compute_initial_values(row)
             self._memory = np.tile(initial_values, self.step_count)
-        row[self._past_columns.indices] = self._memory[self.memory_indices]
+        row[self._past_columns.indices] = self._memory.take(self.memory_indices)
 
     def record_step(self, row: Array, action: Array) -> None:
         """Advance past the finished flat observation `row` and the flat action that followed it."""
@@ -87,7 +89,7 @@ def _apply_network(network: MLPParameters, inputs: Array) -> Array:
     """Compute `poster.forward` for one row, without autograd's overhead."""
     for weights, bias in network[:-1]:
         hidden = inputs.dot(weights) + bias
-        inputs = np.maximum(hidden, LEAKY_RELU_SLOPE * hidden)
+        inputs = np.maximum(hidden, hidden * SLOPE)
     weights, bias = network[-1]
     return inputs.dot(weights) + bias
 

@@ -14,7 +14,6 @@ from dynaae_np.logs import (
     select_columns_by_name,
     validate_numeric_array,
 )
-from dynaae_np.logs.arrays import convert_to_array
 from dynaae_np.map_serialization import deserialize_observation_map, serialize_observation_map
 from dynaae_np.mappings import ColumnMap, ObservationMap
 from dynaae_np.report import Report
@@ -107,8 +106,11 @@ class Translator:
         if inverse_map is None:
             return actions
         actions = select_columns_by_name(actions, self.source_action_names)
-        actions = convert_to_array("actions", actions)
-        translated = apply_in_batches(inverse_map, "actions", actions, inverse_map.input_shape)
+        actions = validate_numeric_array("actions", actions)
+        if actions.shape == inverse_map.input_shape:  # a control loop's case, with fewer calls
+            translated = inverse_map.map_flat(actions.ravel()).reshape(inverse_map.output_shape)
+        else:
+            translated = apply_in_batches(inverse_map, "actions", actions, inverse_map.input_shape)
         return translated.astype(actions.dtype if actions.dtype.kind == "f" else np.float64)
 
     def validate(

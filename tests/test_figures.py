@@ -148,9 +148,8 @@ def test_the_verdict_covers_no_part_of_a_figure(small_agent):
     figure.draw_without_rendering()
     assert get_label_texts(figure.texts) == ["ALIGNED", "Aligned."]
     banner_box = figure.artists[0].get_window_extent()
-    assert not any(
-        each.get_tightbbox().overlaps(banner_box) for each in figure.axes + figure.legends
-    )
+    assert not any(axes.get_tightbbox().overlaps(banner_box) for axes in figure.axes)
+    assert not figure.axes[-1].get_legend().get_window_extent().overlaps(figure.axes[-1].bbox)
 
 
 def test_latent_plot_colors_points_by_the_agents_action(small_agent):
@@ -158,12 +157,14 @@ def test_latent_plot_colors_points_by_the_agents_action(small_agent):
     figure = figures.latents(small_agent, target)
     values = figure.axes[-1].collections[0].get_array()
     np.testing.assert_array_equal(np.sort(values), np.sort(small_agent.act(target.observations)))
-    assert get_label_texts(figure.legends[0].texts) == ["−90", "90"]
+    assert get_label_texts(figure.axes[-1].get_legend().texts) == ["−90", "90"]
 
 
 def test_latent_plot_gives_three_actions_distinct_colors(agent, target):
     figure = figures.latents(agent, target.log)
-    legend_colors = [to_rgba(handle.get_color()) for handle in figure.legends[0].legend_handles]
+    legend_colors = [
+        to_rgba(handle.get_color()) for handle in figure.axes[-1].get_legend().legend_handles
+    ]
     assert len(legend_colors) == 3
     for first, second in combinations(legend_colors, 2):
         assert np.linalg.norm(np.subtract(first, second)) > 0.5
