@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dynaae_np.logs.arrays import validate_row_shape
 from dynaae_np.logs.episodes import index_ordered_rows, infer_episodes
 from dynaae_np.logs.names import SensorNames
 from dynaae_np.types import Array
@@ -132,6 +133,7 @@ class Recording:
         if self.next_observations is None:
             return index_ordered_rows(is_last, follows_gap)
 
+        validate_row_shape("next_observations", self.next_observations, self.observations.shape[1:])
         is_linked = _compare_rows(self.next_observations[:-1], self.observations[1:])
         if not self.is_ordered and is_linked.sum() <= len(is_linked) / 2:
             is_end = is_dropped | self._copy_mask(self.terminated)

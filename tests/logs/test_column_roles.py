@@ -50,7 +50,7 @@ def assert_consecutive_transitions(log, expected_count):
         ("gear_index|valve_id|run|homing_done", ROWS // 10 % 2, "sensor"),
         ("contact_id|slot_number", SHUFFLED % 4, "sensor"),
         ("lap|segment|stage", EPISODES, "sensor"),
-        ("mechanical_return|motor_steps|return_flow|air_time", WAVE, "sensor"),
+        ("return_current|terminal_current|motor_steps|air_time", WAVE, "sensor"),
         ("action_log_prob|is_success|advantages|dt", WAVE, "unused"),
         ("reward|next.reward", WAVE, "reward"),
         ("frame_id|mode", np.array(["map", "odom"])[ROWS % 2], "unused"),

@@ -258,3 +258,11 @@ def test_minari_text_is_not_read(tmp_path, monkeypatch, episodes):
     for actual in (Transitions.from_episodes(dataset), Transitions.load(file, sensors="q")):
         np.testing.assert_array_equal(actual.observations, observations[:-1])
         assert (actual.rewards.tolist(), actual.terminated.sum()) == ([0, 1, 2, 3, 4], 1)
+
+
+def test_episode_keys_keep_their_names_and_their_next_values():
+    observations = {"arm/goal": [1.0], "next_arm/goal": [2.0]}
+    next_observations = {"next_arm/goal": [4.0], "arm/goal": [3.0]}
+    episode = {"obs": observations, "acts": [0], "next_obs": next_observations}
+    log = Transitions.from_episodes([episode])
+    assert (log.names, log.next_observations.tolist()) == (tuple(observations), [[3, 4]])

@@ -155,3 +155,12 @@ def test_lerobot_example_recovers_the_sensor_map(tmp_path):
     states = np.random.default_rng(100).uniform(-0.5, 0.5, (20, 4))
     translated = translator(example["read_target_sensors"](states))
     np.testing.assert_allclose(translated, states, atol=0.05)
+
+
+def test_unselected_image_column_is_not_read(tmp_path):
+    pixels = pyarrow.FixedSizeListArray.from_arrays(np.zeros(3 * 600 * 600, np.uint8), 600)
+    depth = pyarrow.FixedSizeListArray.from_arrays(pixels, 600)
+    table = pyarrow.table({"x": [1.0, 2, 4], "action": [0, 1, 0], "depth": depth})
+    pyarrow.parquet.write_table(table, tmp_path / "log.parquet")
+    for source in (table, tmp_path / "log.parquet"):
+        assert Transitions.load(source, sensors="x").next_observations.tolist() == [[2], [4]]

@@ -52,9 +52,13 @@ def _read_flat_arrays(
     # Flags of the shape (n, 1) may be a column, and not one environment's.
     has_two_step_axes = any(math.prod(headers[key].shape[1:]) > 1 for key in flag_keys)
 
+    file_keys = {_format_key(key): key for key in headers}
+    headers = {key: headers[file_key] for key, file_key in file_keys.items()}
+
     def read_array(key: str) -> Array:
-        tree: Any = read_arrays({key: headers[key]}, file, 2 if has_two_step_axes else 1)
-        return reduce(getitem, key.split("/"), tree)
+        file_key = file_keys[key]
+        tree: Any = read_arrays({file_key: headers[key]}, file, 2 if has_two_step_axes else 1)
+        return reduce(getitem, file_key.split("/"), tree)
 
     names = {
         field: convert_names(np.ravel(read_array(key))) or ()
@@ -115,29 +119,38 @@ def _read_episode_groups(
 
     A group is an episode, so robomimic's `dones`, which mark success, are not read.
     """
-    groups: dict[str, dict[str, ArrayHeader]] = defaultdict(dict)
-    for key in sorted(headers, key=_pad_indices):
-        if match := EPISODE_KEY_PATTERN.fullmatch(key):
-            groups[match[1]][match[2]] = headers[key]
+    groups: dict[str, dict[str, str]] = defaultdict(dict)  # the file's key of each episode's key
+    for file_key in sorted(headers, key=_pad_indices):
+        if match := EPISODE_KEY_PATTERN.fullmatch(file_key):
+            groups[match[1]][_format_key(match[2])] = file_key
     first_name, first_group = next(iter(groups.items()))
     is_robomimic = first_name.startswith("data/")
-    selection = select_fields(first_group, actions, sensors, {}, skips_images=is_robomimic)
+    first_headers = {key: headers[file_key] for key, file_key in first_group.items()}
+    selection = select_fields(first_headers, actions, sensors, {}, skips_images=is_robomimic)
     for keys in selection.keys.values():
         for key in keys:
-            _validate_total_size(key, [group[key] for group in groups.values() if key in group])
-            _validate_not_encoded(f"{first_name}/{key}", first_group[key], file)
+            _validate_total_size(
+                key, [headers[each[key]] for each in groups.values() if key in each]
+            )
+            _validate_not_encoded(first_group[key], first_headers[key], file)
 
     recordings = []
     for name, group in groups.items():
-        keys = [key for key, header in group.items() if not header.dtype.hasobject]
-        read_array = partial(_read_group_array, file, name)
+        keys = [key for key in group if not headers[group[key]].dtype.hasobject]
+        read_array = partial(_read_group_array, file, group)
         with prefix_errors(name):
             recordings.append(read_episode(keys, read_array, selection, not is_robomimic))
     return selection.select_columns(concatenate_episodes(recordings))
 
 
-def _read_group_array(file: Any, group_name: str, key: str) -> Array:
-    return file[f"{group_name}/{key}"][...]
+def _read_group_array(file: Any, group: Mapping[str, str], key: str) -> Array:
+    return file[group[key]][...]
+
+
+def _format_key(file_key: str) -> str:
+    """Join a path within a field by dots. Minari calls a Tuple's parts _index_0 and so on."""
+    field, separator, path = file_key.replace("/_index_", "/part").partition("/")
+    return field + separator + path.replace("/", ".")
 
 
 def _pad_indices(key: str) -> str:

@@ -1,12 +1,13 @@
 """The arrays that hold a log's observations and actions, in a file or in an episode.
 
-An array's key is its field, such as `observations`, and then any path within it: `obs/arm/q`.
+An array's key is its field, such as `observations`, and then any path within it: `obs/arm.q`.
 """
 
 import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -66,31 +67,30 @@ class FieldSelection:
 
     def select_columns(self, recording: Recording) -> Recording:
         """Keep the columns that the patterns select, in the order of the patterns."""
-        changes: dict[str, Any] = {}
-        for argument, patterns, names_field, fields in (
-            (
+        if self.sensor_patterns:
+            select = partial(
+                _select_columns,
                 "sensors",
                 self.sensor_patterns,
-                "sensor_names",
-                ("observations", "next_observations"),
-            ),
-            ("actions", self.action_patterns, "action_names", ("actions",)),
-        ):
-            if not patterns:
-                continue
-            names = getattr(recording, names_field)
-            if names is None:
-                row_shape = getattr(recording, fields[0]).shape[1:]
-                names = format_element_names(self.keys[fields[0]][0], row_shape)
-            matches = match_patterns(argument, patterns, names)
-            indices = list(dict.fromkeys(index for match in matches for index in match))
-            if indices == list(range(len(names))):
-                continue
-            changes[names_field] = tuple(names[index] for index in indices)
-            for field in fields:
-                if (rows := getattr(recording, field)) is not None:
-                    changes[field] = rows.reshape(len(rows), -1)[:, indices]
-        return replace(recording, **changes)
+                self.keys["observations"][0],
+                recording.sensor_names,
+            )
+            observations, names = select(recording.observations)
+            recording = replace(recording, observations=observations, sensor_names=names)
+            if recording.next_observations is not None:
+                recording = replace(
+                    recording, next_observations=select(recording.next_observations)[0]
+                )
+        if self.action_patterns:
+            actions, names = _select_columns(
+                "actions",
+                self.action_patterns,
+                self.keys["actions"][0],
+                recording.action_names,
+                recording.actions,
+            )
+            recording = replace(recording, actions=actions, action_names=names)
+        return recording
 
 
 def select_fields(
@@ -112,10 +112,11 @@ def select_fields(
     sensor_keys, sensor_patterns = _match_keys("sensors", sensors, headers, names, skips_images)
     action_keys, action_patterns = _match_keys("actions", actions, headers, names, skips_images)
     keys = {"observations": sensor_keys, "actions": action_keys}
-    keys_by_path = {_get_path(key): key for key in headers}
-    next_paths = [f"next_{_get_path(key)}" for key in keys["observations"]]
-    if set(next_paths) <= set(keys_by_path):
-        keys["next_observations"] = [keys_by_path[path] for path in next_paths]
+    keys_by_path = {(get_field(key), key.partition("/")[2]): key for key in headers}
+    for prefix in ("next_", ""):  # a DataFrame's next columns may have it; equal paths prevail
+        paths = [(f"next_{get_field(key)}", prefix + key.partition("/")[2]) for key in sensor_keys]
+        if set(paths) <= set(keys_by_path):
+            keys["next_observations"] = [keys_by_path[path] for path in paths]
     return FieldSelection(keys, sensor_patterns, action_patterns)
 
 
@@ -132,17 +133,21 @@ def convert_step_values(values: Array | None, step_shape: tuple[int, ...]) -> Ar
     return values.reshape(step_shape)
 
 
-def _get_path(key: str) -> str:
-    """Return a key with its standard field, and without a second `next_` within that field."""
-    _, separator, path = key.partition("/")
-    return get_field(key) + separator + path.removeprefix("next_")
+def _select_columns(
+    argument: str, patterns: list[str], key: str, names: SensorNames | None, rows: Array
+) -> tuple[Array, SensorNames | None]:
+    """Return some columns of `rows` and their names. Unnamed ones are `key[0]` and so on."""
+    all_names = names or format_element_names(key, rows.shape[1:])
+    matches = match_patterns(argument, patterns, all_names)
+    indices = list(dict.fromkeys(index for match in matches for index in match))
+    if indices == list(range(len(all_names))):
+        return rows, names
+    return rows.reshape(len(rows), -1)[:, indices], tuple(all_names[index] for index in indices)
 
 
 def _get_label(key: str) -> str:
-    """Return the name of an array's columns. Minari calls a Tuple's parts _index_0 and so on."""
-    is_nested = "/" in key and get_field(key) in FIELDS
-    path = key.replace("/_index_", "/part")
-    return (path.partition("/")[2] if is_nested else path).replace("/", ".")
+    """Return the name of an array's columns: its path within a field, or else its key."""
+    return key.partition("/")[2] if "/" in key and get_field(key) in FIELDS else key
 
 
 def _match_keys(
@@ -180,8 +185,8 @@ def _match_keys(
             continue
         elif not (matches := _match_arrays(pattern.partition("[")[0], field_keys, list(headers))):
             raise ValueError(
-                f"{argument}: no array or column matches {pattern!r}; found the keys "
-                f"{format_names(list(headers), 12)} and the columns {format_names(column_names)}"
+                f"{argument}: no array or column matches {pattern!r}; found "
+                f"{format_names([*headers, *column_names])}"
             )
         keys += matches
         column_patterns.append(pattern)

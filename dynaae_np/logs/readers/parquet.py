@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 
 from dynaae_np.files import validate_array_size
-from dynaae_np.logs.names import NamePatterns, format_element_names
+from dynaae_np.logs.names import NamePatterns, format_element_names, match_pattern, split_patterns
 from dynaae_np.logs.readers.cells import ColumnParser
 from dynaae_np.logs.recording import Recording
-from dynaae_np.logs.tables import Column, ColumnType, convert_table
+from dynaae_np.logs.tables import Column, ColumnType, Role, convert_table, infer_name_hint
 
 
 def read_parquet(
     path: Path, actions: NamePatterns, sensors: NamePatterns, paired: bool
 ) -> Recording:
     """Read one Parquet file as a table."""
-    columns = convert_arrow_table(read_parquet_files([path]))
+    schema = _import_pyarrow().parquet.read_schema(path)
+    column_names = _find_needed_columns(schema, actions, sensors)
+    columns = convert_arrow_table(read_parquet_files([path], column_names))
     return convert_table(columns, actions, sensors, paired)
 
 
@@ -30,6 +32,8 @@ def read_arrow_table(
         arrow_table = _import_pyarrow().table(table)
     except TypeError as error:
         raise ValueError(f"expected a path or a table ({error})") from None
+    if column_names := _find_needed_columns(arrow_table.schema, actions, sensors):
+        arrow_table = arrow_table.select(column_names)
     return convert_table(convert_arrow_table(arrow_table), actions, sensors, paired)
 
 
@@ -85,6 +89,21 @@ def _import_pyarrow() -> Any:
     except ImportError as error:
         raise ValueError(f"this format needs the parquet extra, or pyarrow ({error})") from None
     return pyarrow
+
+
+def _find_needed_columns(
+    schema: Any, actions: NamePatterns, sensors: NamePatterns
+) -> list[str] | None:
+    """Return all but the unselected lists of lists, such as images; None if there are none."""
+    patterns = [*split_patterns(sensors, schema.names), *split_patterns(actions, schema.names)]
+    omitted_names = [
+        field.name
+        for field in schema
+        if sensors and hasattr(getattr(field.type, "value_type", None), "value_field")
+        if infer_name_hint(field.name).role is Role.SENSOR
+        if not any(match_pattern(each.partition("[")[0], [field.name]) for each in patterns)
+    ]
+    return [name for name in schema.names if name not in omitted_names] if omitted_names else None
 
 
 def _is_within(path_in_schema: str, column_names: list[str]) -> bool:

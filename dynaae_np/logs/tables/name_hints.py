@@ -47,15 +47,15 @@ COUNTER_WORDS = "steps?|seq|frames?|samples?|ticks?|count|cnt|counter|line|cycle
 ROW_NUMBER_WORDS = "index|idx|row|number"
 UNNAMED_PATTERN = "|unnamed_[0-9]+|(index_)?level_0"  # as pandas writes its index
 DIAGNOSTIC_WORDS = "log_?probs?|logp|logits?|advantages?|q_?values?|value_?estimates?|vf_preds"
-MODIFIERS = (
-    "is|info|flag|episode|ep|env|total|global|sim|simulation|wall|real|sys|system|unix|epoch|utc|"
-    "gps|ros|host|local|abs|absolute|rel|relative|elapsed|current|log|boot|since|start|field|header"
+ACTION_DIAGNOSTIC_WORDS = "probs?|probability|entropy|mask|is_pad|std|sigma|dist_inputs"
+TIME_MODIFIERS = (
+    "episode|ep|env|total|global|sim|simulation|wall|real|sys|system|unix|epoch|utc|gps|ros|host|"
+    "local|abs|absolute|rel|relative|elapsed|current|log|boot|since|start|field|header"
 )
 
 
-def _combine(keywords: str, more_modifiers: str = "") -> str:
+def _combine(keywords: str, modifiers: str) -> str:
     """Build a pattern for a keyword among modifiers, with or without separators."""
-    modifiers = f"{MODIFIERS}|{more_modifiers}".rstrip("|")
     return f"(({modifiers})_?){{0,3}}({keywords})(_?({modifiers})){{0,3}}"
 
 
@@ -68,17 +68,20 @@ def _contain(keywords: str) -> str:
 HINT_PATTERNS = {
     Strength.STRONG: [
         (Role.REWARD, "(next_)?(rewards?|rews?)"),
-        (Role.UNUSED, _combine("rewards?|rews?|returns?|success")),
+        (
+            Role.UNUSED,
+            _combine("rewards?|rews?|returns?|success", "is|info|episode|ep|total|global"),
+        ),
         (Role.UNUSED, _combine(DIAGNOSTIC_WORDS, "actions?|[0-9]+")),
-        (Role.UNUSED, "actions?_(probs?|probability|entropy|mask|is_pad|std|dist_inputs)(_.*)?"),
+        (Role.UNUSED, f"actions?_({ACTION_DIAGNOSTIC_WORDS})(_[0-9]+)?"),
         (Role.UNUSED, "(note|remark|comment)s?|discount|task_index|dt|delta_time|fps"),
-        (Role.END_FLAG, _combine(END_WORDS, f"next|time_?limit|{EPISODE_WORDS}")),
+        (Role.END_FLAG, _combine(END_WORDS, f"is|flag|info|next|ep|time_?limit|{EPISODE_WORDS}")),
         (Role.END_FLAG, "is_last|(is_)?(episode|ep)_ends?|end_of_episode"),
         (Role.START_FLAG, "is_first|(is_)?((episode|ep)_starts?|new_episode|reset)"),
         (Role.CLOCK, _contain("timestamps?|stamp|datetime")),
-        (Role.CLOCK, _combine(CLOCK_WORDS, f"s|{TIME_UNITS}|action")),
+        (Role.CLOCK, _combine(CLOCK_WORDS, f"{TIME_MODIFIERS}|{TIME_UNITS}|s|action")),
         (Role.ACTION, "actions?(_[0-9]+)*"),
-        (Role.COUNTER, _combine("(time_?)?steps?|seq", ORDINAL_WORDS)),
+        (Role.COUNTER, _combine("(time_?)?steps?|seq", f"{TIME_MODIFIERS}|{ORDINAL_WORDS}")),
         (Role.COUNTER, f"(frame|sample)_?({ORDINAL_WORDS})|loop_?iteration"),
         (Role.EPISODE, f"(current_)?({EPISODE_WORDS})(_?({ORDINAL_WORDS}|name|label|count))?"),
         (Role.EPISODE, f"({GROUP_WORDS})_?(ids?|uu?id)"),
@@ -87,7 +90,7 @@ HINT_PATTERNS = {
         (Role.ACTION, "(?!actions?_(values?|mean|mu|noise|raw|clipped)(_[0-9]+)?$)action.*"),
         (Role.COUNTER, f"{UNNAMED_PATTERN}|{ROW_NUMBER_WORDS}|id|[ikn]"),
         (Role.COUNTER, _combine(COUNTER_WORDS, ORDINAL_WORDS)),
-        (Role.CLOCK, _combine(f"t|{TIME_UNITS}", f"s|{TIME_UNITS}")),
+        (Role.CLOCK, _combine(f"t|{TIME_UNITS}", f"{TIME_MODIFIERS}|{TIME_UNITS}|s")),
         (Role.CLOCK, "tout|x_value"),  # Simulink's and LabVIEW's
         (Role.EPISODE, f"({GROUP_WORDS}|.*_episode)(_?({ORDINAL_WORDS}|name|label))?"),
     ],
