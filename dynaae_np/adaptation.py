@@ -17,17 +17,18 @@ from dynaae_np.alignment.refinement import (
     refine_encoder,
 )
 from dynaae_np.alignment.settings import AlignmentSettings, DecoderSettings
+from dynaae_np.alignment.validation.checks import run_checks
 from dynaae_np.alignment.validation.metrics import (
     compute_action_disagreement,
 )
 from dynaae_np.alignment.validation.result import AlignmentResult
-from dynaae_np.alignment.validation.thresholds import is_aligned
 from dynaae_np.config import Config
 from dynaae_np.domains import EncodedDomain, pair_actuators, pair_sensors
 from dynaae_np.logs import (
     Transitions,
     prepare_datasets,
 )
+from dynaae_np.map_conversion import complete_feature_map
 from dynaae_np.numerics.regression import fit_ridge_regression
 from dynaae_np.perturbation import AdversarialPerturbation
 from dynaae_np.poster import apply_dense_layer, forward
@@ -103,6 +104,7 @@ def adapt(
         settings,
         sensors=pair_sensors(target_domain, source_domain, {}),
         actuators=pair_actuators(target_domain, source_domain, {}),
+        compensation=(np.zeros(agent.visited.shape[1]),) * 2,  # an agent has no memory
     )
     train = problem.split.all_but_validation
 
@@ -115,10 +117,12 @@ def adapt(
         if watch:
             watch(step, make_target_agent(networks))
 
+    kind, result = select_alignment_map(problem, rng)
+    result = complete_feature_map(result, problem, target_domain, source_domain)
     history: LossHistory = {}
     poster_settings = config.poster_settings
     if config.matching:
-        networks, result = _initialize_from_alignment(agent, problem, config, settings, rng)
+        networks = _initialize_from_alignment(agent, problem, kind, result, config, rng)
         if config.has_target_loss:
             source_gaussians = _encode_source_samples(agent)
             networks, history = fit_target(
@@ -130,21 +134,19 @@ def adapt(
                 rng,
                 watch_networks,
             )
-    else:
+    else:  # the map serves only to validate stage 3
         source_networks = agent.source_domain.networks | agent.shared
         source_observations = np.vstack([sample.observations for sample in agent.samples])
         networks, history = fit_target_from_scratch(
             source_networks, source_observations, train.batch, poster_settings, rng, watch_networks
         )
-        # The map serves only to validate stage 3.
-        _, result = select_alignment_map(problem, rng)
 
     is_map_in_use = config.matching and not config.has_target_loss
     if is_map_in_use:
         networks["translator"] = result.candidate.network
     adapted = make_target_agent(networks)
     result = _measure_policy_disagreement(adapted, result, problem.split.validation.observations)
-    unmatched_count = count_unmatched_sensors(source_domain, target_domain, {}, settings)
+    unmatched_count = count_unmatched_sensors(result, source_domain, target_domain, {}, settings)
     report = build_report(
         adapted.translate,
         result.with_metrics(unmatched_sensor_count=unmatched_count),
@@ -166,27 +168,33 @@ def _get_source_domain(agent: Agent, settings: AlignmentSettings) -> EncodedDoma
     logs = [Transitions(*sample) for sample in agent.samples]
     datasets = [order_by_episode(log, settings.sampling) for log in logs]
     domain = agent.source_domain
-    return EncodedDomain(datasets, domain.space, agent.actions, domain.names, agent.action_names)
+    names = domain.names, agent.action_names
+    return EncodedDomain(datasets, domain.space, agent.actions, *names, domain.space.is_vector)
 
 
 def _initialize_from_alignment(
     agent: Agent,
     problem: AlignmentProblem,
+    kind: ProblemKind,
+    result: AlignmentResult,
     config: Config,
-    settings: AlignmentSettings,
     rng: Generator,
-) -> tuple[NetworkParameters, AlignmentResult]:
-    """Align, and return the target's encoder and decoders together with the alignment's result.
+) -> NetworkParameters:
+    """Return the target's encoder and decoders.
 
     The encoder is the map followed by the source's encoder. With switched dynamics and discrete
     actions, it is then refined, unless stage 3 is going to train it.
     """
-    kind, result = select_alignment_map(problem, rng)
+    settings = problem.settings
     encoder = compose_networks(result.candidate.network, agent.source_domain.networks["encoder"])
 
     has_clusters = kind is ProblemKind.SWITCHED_DYNAMICS and agent.actions.is_discrete
     is_refinement_enabled = config.target_steps > 0 and not config.has_target_loss
-    if is_aligned(result.metrics, settings) and has_clusters and is_refinement_enabled:
+    if (
+        run_checks(result.metrics, settings.thresholds).is_aligned
+        and has_clusters
+        and is_refinement_enabled
+    ):
         observations = problem.split.all_but_validation.observations
         validation_observations = problem.split.validation.observations
         source_observations = np.vstack([sample.observations for sample in agent.samples])
@@ -211,7 +219,7 @@ def _initialize_from_alignment(
     decoders = _refit_decoders(
         agent, encoder, problem.split.all_but_validation.batch, settings.decoder
     )
-    return {"encoder": encoder, **decoders}, result
+    return {"encoder": encoder, **decoders}
 
 
 def _refit_decoders(

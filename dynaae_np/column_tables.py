@@ -5,18 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from dynaae_np.alignment.maps.fitting import compute_rms
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.domains import EncodedDomain
-from dynaae_np.logs import ContinuousActionScaler, SensorNames
-from dynaae_np.map_conversion import make_action_map
-from dynaae_np.mappings import NetworkMap
+from dynaae_np.logs import SensorNames
+from dynaae_np.mappings import ColumnMap, NetworkMap
+from dynaae_np.numerics.linalg import compute_rms
 from dynaae_np.numerics.regression import fit_ridge_regression
+from dynaae_np.stateful_map import StatefulMap
 from dynaae_np.translator import Translator
 from dynaae_np.types import Array
 
 MIN_DISPLAYED_COEFFICIENT = 0.02  # a smaller standardized coefficient is left out of the table
 SCALE_EPSILON = 1e-30  # guards division by a constant column's scale, in any units
+
+type Row = dict[str, Any]
 
 
 def get_row_names(domain: EncodedDomain, prefix: str) -> SensorNames:
@@ -26,94 +28,125 @@ def get_row_names(domain: EncodedDomain, prefix: str) -> SensorNames:
 
 def tabulate_sensors(
     translator: Translator, result: AlignmentResult, source: EncodedDomain, target: EncodedDomain
-) -> list[dict[str, Any]]:
+) -> list[Row]:
     """Make one row for each source sensor. A nonlinear map shows its linear regression's gains."""
     features = np.vstack([dataset.observations for dataset in target.datasets])
     readings = target.decode_observations(features)
-    outputs = translator(readings.reshape(-1, *target.scaler.shape)).reshape(len(readings), -1)
-    observation_map = translator.observation_map
-    if isinstance(observation_map, NetworkMap) and len(observation_map.network) > 1:
-        gains = target.scaler.projection @ fit_ridge_regression(features, outputs).weights
+    base = translator.observation_map
+    base = base.base if isinstance(base, StatefulMap) else base
+    outputs = base(readings.reshape(-1, *target.scaler.shape)).reshape(len(readings), -1)
+    if isinstance(base, NetworkMap) and len(base.network) > 1:
+        weights = target.scaler.projection @ fit_ridge_regression(features, outputs).weights
+        offsets = outputs.mean(axis=0) - readings.mean(axis=0) @ weights
     else:
-        gains, _ = observation_map.get_affine_map()
+        weights, offsets = base.get_affine_map()
 
-    inverse_projection = source.scaler.inverse_projection
-    errors = compute_rms(result.sensors.errors @ inverse_projection)
-    is_ambiguous = result.sensors.is_ambiguous @ (inverse_projection != 0)
-    return _make_rows(
-        get_row_names(source, "old"),
-        get_row_names(target, "new"),
-        readings,
-        outputs,
-        gains,
-        errors=np.where(source.is_constant, np.nan, errors),
-        is_certain=~is_ambiguous & ~source.is_constant,
-    )
+    to_columns = source.scaler.inverse_projection
+    feature_count = len(to_columns)
+    source_stds = source.datasets[-1].observations.std(axis=0) @ np.abs(to_columns)
+    stds = np.where(weights.any(axis=0), outputs.std(axis=0), source_stds) + SCALE_EPSILON
+    errors = compute_rms(result.errors[:, :feature_count] @ to_columns) / stds
+    is_tied = result.ties[:, :feature_count].any(axis=0) @ (to_columns != 0)
+    names = get_row_names(source, "old"), get_row_names(target, "new")
+    rows = _make_rows(*names, readings, weights, offsets, stds)
+    statuses = _list_statuses(result, source, target, weights, offsets)
+    noise, memories = np.zeros((2, len(rows)))
+    if model := result.sensor_model:
+        noise, memories = model.noise @ to_columns / stds, model.memories @ (to_columns != 0)
+    for index, row in enumerate(rows):
+        is_determined = not source.is_constant[index]
+        row["error"] = float(errors[index]) if is_determined else None
+        row["is_assignment_certain"] = bool(is_determined and not is_tied[index])
+        row["status"] = statuses[index]
+        row["noise"] = float(noise[index])
+        row["filter_memory"] = float(memories[index])
+    return rows
 
 
 def tabulate_actuators(
-    translator: Translator, result: AlignmentResult, source: EncodedDomain, target: EncodedDomain
-) -> list[dict[str, Any]]:
-    """Make one row for each source actuator, if there is an action map or a need for one."""
-    encoder = source.action_encoder
-    action_map = translator.action_map
-    if not isinstance(encoder, ContinuousActionScaler):
-        return []
-    if action_map is None and result.metrics.action_difference:
-        action_map = make_action_map(result.candidate.action_map, source)
-    if action_map is None:
-        return []
-    std = encoder.std.ravel()
-    actions = np.vstack([each.actions for each in target.datasets]) * std + encoder.mean.ravel()
-    return _make_rows(
-        source.action_keys,
-        target.action_keys,
-        actions,
-        action_map(actions).reshape(len(actions), -1),
-        action_map.get_affine_map()[0],
-        errors=compute_rms(result.actuators.errors) * std,
-        is_certain=~result.actuators.is_ambiguous,
-    )
+    action_map: ColumnMap, result: AlignmentResult, source: EncodedDomain, target: EncodedDomain
+) -> list[Row]:
+    """Make one row for each source actuator."""
+    layout = source.action_layout
+    assert layout is not None
+    columns = slice(-len(layout), None)
+    actions = np.vstack([each.actions for each in target.datasets]) / layout.scales + layout.means
+    weights, offsets = action_map.get_affine_map()
+    stds = (actions @ weights).std(axis=0) + SCALE_EPSILON
+    errors = compute_rms(result.errors[:, columns]) / layout.scales / stds
+    rows = _make_rows(source.action_keys, target.action_keys, actions, weights, offsets, stds)
+    is_named = set(source.action_keys) == set(target.action_keys)
+    for index, row in enumerate(rows):
+        counterpart = target.action_keys.index(row["name"]) if is_named else index
+        is_assumed = result.is_assumed is not None and result.is_assumed[columns][index]
+        row["error"] = float(errors[index])
+        row["is_assignment_certain"] = not result.ties[:, columns][:, index].any()
+        row["status"] = _get_status(weights[:, index], offsets[index], counterpart, is_assumed)
+    return rows
+
+
+def _list_statuses(
+    result: AlignmentResult,
+    source: EncodedDomain,
+    target: EncodedDomain,
+    weights: Array,
+    offsets: Array,
+) -> list[str]:
+    """Return the `status` of each source sensor."""
+    model, layout = result.sensor_model, source.sensor_layout
+    if model is None or layout is None or result.is_assumed is None:
+        return ["changed"] * len(offsets)
+    is_assumed = np.zeros(len(offsets), bool)
+    is_assumed[layout.indices] = result.is_assumed[: len(layout)]
+    is_assumed[[each.source_column for each in model.passed]] = True
+
+    # Without names, a column is in its position if it has the same rank among those in use.
+    names = {name: column for column, name in enumerate(target.names or ())}
+    counterparts = np.array([names.get(name, -1) for name in source.sensor_keys])
+    if np.mean(counterparts >= 0) <= 1 / 2:
+        is_read = weights.any(axis=0)
+        is_read[layout.indices[list(model.source_roles.copies)]] = False
+        counterparts[is_read] = np.sort(np.abs(weights[:, is_read]).argmax(axis=0))
+    columns = zip(weights.T, offsets, counterparts.tolist(), is_assumed.tolist(), strict=True)
+    statuses = np.array([_get_status(*column) for column in columns], "O")
+    statuses[source.is_constant] = "assumed"
+    statuses[layout.indices[list(model.source_roles.copies)]] = "rebuilt"
+    statuses[layout.indices[model.missing]] = "estimated"
+    return statuses.tolist()
+
+
+def _get_status(weights: Array, offset: float, counterpart: int, is_assumed: bool) -> str:
+    """Compare one output's formula with the one that passes its counterpart on."""
+    if offset or not np.array_equal(weights, np.arange(len(weights)) == counterpart):
+        return "changed"
+    return "assumed" if is_assumed else "unchanged"
 
 
 def _make_rows(
     names: Sequence[str],
     input_names: Sequence[str],
     inputs: Array,
-    outputs: Array,
-    gains: Array,
-    *,
-    errors: Array,
-    is_certain: Array,
-) -> list[dict[str, Any]]:
-    """Describe a map from p columns to q.
+    weights: Array,
+    offsets: Array,
+    output_stds: Array,
+) -> list[Row]:
+    """Write the formulas of a map from p columns to q, without their negligible terms.
 
     Args:
         names: The q names of the outputs.
         input_names: The p names of the inputs.
         inputs: A sample, shape (n, p).
-        outputs: Its mapped rows, shape (n, q).
-        gains: The map's weights, shape (p, q).
-        errors: The RMS error of each output in its own units, or NaN if it is not determined.
-        is_certain: Whether each output has no competing formula, shape (q,).
+        weights: The map's, shape (p, q).
+        offsets: The map's, shape (q,).
+        output_stds: The standard deviation of each output, shape (q,).
     """
-    output_stds = outputs.std(axis=0) + SCALE_EPSILON
-    coefficients = gains * inputs.std(axis=0)[:, None] / output_stds
-    gains = np.where(np.abs(coefficients) > MIN_DISPLAYED_COEFFICIENT, gains, 0)
-    offsets = outputs.mean(axis=0) - inputs.mean(axis=0) @ gains
-
+    coefficients = weights * inputs.std(axis=0)[:, None] / output_stds
+    is_only_term = np.count_nonzero(weights, axis=0) == 1
+    gains = np.where(is_only_term | (np.abs(coefficients) > MIN_DISPLAYED_COEFFICIENT), weights, 0)
+    offsets = offsets + inputs.mean(axis=0) @ (weights - gains)
     rows = []
     for j, name in enumerate(names):
         order = [i for i in np.argsort(-np.abs(coefficients[:, j])) if gains[i, j]]
-        rows.append(
-            {
-                "name": name,
-                "terms": [
-                    [input_names[i], float(gains[i, j]), float(coefficients[i, j])] for i in order
-                ],
-                "offset": float(offsets[j]),
-                "error": None if np.isnan(errors[j]) else float(errors[j] / output_stds[j]),
-                "is_assignment_certain": bool(is_certain[j]),
-            }
-        )
+        terms = [[input_names[i], float(gains[i, j]), float(coefficients[i, j])] for i in order]
+        rows.append({"name": name, "terms": terms, "offset": float(offsets[j])})
     return rows

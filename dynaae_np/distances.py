@@ -31,7 +31,7 @@ def make_distance_function(
     if policy is not None:
         return partial(_compute_policy_distance, source, policy, dtype, settings.max_policy_states)
     variances = np.vstack([dataset.observations for dataset in source.datasets]).var(axis=0)
-    if source.scaler.is_vector:
+    if source.is_vector:
         return partial(compute_sensor_error, variances=variances, gain=settings.policy_error_gain)
     return partial(compute_image_error, variances=variances)
 

@@ -1,7 +1,7 @@
 """A domain's logs as the alignment's features, and the way between those and the user's columns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
 
@@ -10,8 +10,10 @@ import numpy as np
 from dynaae_np.alignment.columns import ColumnLayout, ColumnPairing, KnownColumn
 from dynaae_np.alignment.episodes import order_by_episode
 from dynaae_np.alignment.sampling import sample_row_blocks
+from dynaae_np.alignment.sensors.roles import find_copies
 from dynaae_np.alignment.settings import SamplingSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
+from dynaae_np.config import Config
 from dynaae_np.logs import (
     ActionEncoder,
     ContinuousActionScaler,
@@ -21,9 +23,14 @@ from dynaae_np.logs import (
     get_action_names,
     get_sensor_names,
 )
-from dynaae_np.types import Array, Generator
+from dynaae_np.logs.scaling import MAX_VECTOR_DIMENSION, is_vector_shape
+from dynaae_np.types import Array, Generator, TransitionBatch
 
-type KnownColumns = Mapping[str, str | tuple[str, float]]
+MAX_STACK_AXES = 2  # frames and sensors; a stack of images has more
+MAX_STACK_SIZE = 1024  # ten frames of a humanoid; finding copies takes a time quadratic in this
+STACK_TEST_ROWS = 1000  # a copy is exact, so few rows show it
+
+type KnownColumns = Mapping[str, str | tuple[str, float] | tuple[str, float, float]]
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,7 @@ class EncodedDomain:
         action_encoder: From actions to features. Both domains use the source's.
         names: The names of the sensors, if the logs have them.
         action_names: The names of the actuators, if the logs have them.
+        is_vector: Whether an observation is individual sensors, and not an image.
     """
 
     datasets: list[MidpointTransitions]
@@ -43,6 +51,7 @@ class EncodedDomain:
     action_encoder: ActionEncoder
     names: SensorNames | None
     action_names: SensorNames | None
+    is_vector: bool
 
     @classmethod
     def from_logs(
@@ -56,7 +65,8 @@ class EncodedDomain:
         """Fit one scaler to the logs, and encode each, or random blocks of a long one."""
         arrays = [array for log in logs for array in (log.observations, log.next_observations)]
         scaler = ObservationScaler.fit(arrays, max_feature_count, rng)
-        domain = cls([], scaler, action_encoder, get_sensor_names(logs), get_action_names(logs))
+        names = get_sensor_names(logs), get_action_names(logs)
+        domain = cls([], scaler, action_encoder, *names, scaler.is_vector)
         for log in logs:
             rows = sample_row_blocks(len(log), settings, rng)
             domain.datasets.append(domain.encode_log(log, settings, rows))
@@ -118,6 +128,30 @@ class EncodedDomain:
         return self.scaler.inverse_transform(features).reshape(len(features), -1)
 
 
+def encode_domain(
+    logs: Sequence[Transitions],
+    action_encoder: ActionEncoder,
+    config: Config,
+    settings: SamplingSettings,
+    rng: Generator,
+) -> EncodedDomain:
+    """Encode sensors column by column, and reduce images to `config.features` components."""
+    log = logs[0]
+    size = log.observations[0].size
+    sensor_count = size
+    if log.observations.ndim <= MAX_STACK_AXES + 1 and size <= MAX_STACK_SIZE:
+        arrays = (log.observations, log.actions, log.next_observations)
+        batch = TransitionBatch(
+            *(each[:STACK_TEST_ROWS].reshape(-1, each[0].size) * 1.0 for each in arrays)
+        )
+        sensor_count -= len(find_copies(MidpointTransitions.from_batch(batch), False))
+    is_stack = sensor_count <= min(size / 2, MAX_VECTOR_DIMENSION)
+    is_vector = is_stack or is_vector_shape(log.observations.shape[1:])
+    feature_count = size if is_vector else config.features
+    domain = EncodedDomain.from_logs(logs, action_encoder, feature_count, settings, rng)
+    return replace(domain, is_vector=is_vector)
+
+
 def pair_sensors(
     target: EncodedDomain, source: EncodedDomain, known_columns: KnownColumns
 ) -> ColumnPairing | None:
@@ -128,32 +162,20 @@ def pair_sensors(
     if target_layout is None or source_layout is None:
         if entries:
             raise ValueError(
-                "known_columns: found a sensor, but a domain has more varying sensors than "
-                "config.features, so they are reduced by PCA"
+                "known_columns: found a sensor, but a domain has images, which are reduced by PCA"
             )
         return None
 
-    # A constant sensor has no feature. Naming it only tells that no varying one is it.
-    for source_column, target_column, _ in entries:
-        if source.is_constant[source_column] != target.is_constant[target_column]:
+    # A constant sensor has no feature, so only the user can give its gain.
+    for source_column, target_column, gain, _ in entries:
+        if gain is None and source.is_constant[source_column] != target.is_constant[target_column]:
             raise ValueError(
                 f"known_columns: {source.sensor_keys[source_column]!r} and "
-                f"{target.sensor_keys[target_column]!r} cannot be related, because only one varies"
+                f"{target.sensor_keys[target_column]!r} cannot be related without a gain, because "
+                "only one varies"
             )
-    varying = [entry for entry in entries if not source.is_constant[entry.source_index]]
-
-    same_columns = None
-    feature_keys = [target.sensor_keys[column] for column in target_layout.indices]
-    source_keys = [source.sensor_keys[column] for column in source_layout.indices]
-    if target.names and source.names and set(source_keys) <= set(feature_keys):
-        same_columns = np.array([feature_keys.index(key) for key in source_keys])
-    elif (
-        target.scaler.shape == source.scaler.shape
-        and not target.is_constant[source_layout.indices].any()
-    ):
-        same_columns = np.searchsorted(target_layout.indices, source_layout.indices)
-    known = _convert_entries(varying, source_layout, target_layout)
-    return ColumnPairing(target_layout, source_layout, known, same_columns)
+    counterparts = _find_counterparts(source.sensor_keys, target.sensor_keys, bool(source.names))
+    return ColumnPairing(target_layout, source_layout, *counterparts, tuple(entries))
 
 
 def pair_actuators(
@@ -166,7 +188,21 @@ def pair_actuators(
     sensor_keys = set(source.sensor_keys)
     remaining = {key: value for key, value in known_columns.items() if key not in sensor_keys}
     entries = _select_entries(remaining, source.action_keys, target.action_keys)
-    return ColumnPairing(layout, layout, _convert_entries(entries, layout, layout))
+    is_named = bool(source.action_names)
+    counterparts = _find_counterparts(source.action_keys, target.action_keys, is_named)
+    return ColumnPairing(layout, layout, *counterparts, tuple(entries))
+
+
+def _find_counterparts(
+    source_keys: SensorNames, target_keys: SensorNames, has_names: bool
+) -> tuple[Array, bool]:
+    """Return the `counterparts` and `is_named` of a `ColumnPairing`."""
+    target_columns = {key: column for column, key in enumerate(target_keys)}
+    counterparts = np.array([target_columns.get(key, -1) for key in source_keys])
+    if has_names and np.mean(counterparts >= 0) > 1 / 2:
+        return counterparts, True
+    positions = np.arange(len(source_keys))
+    return np.where(len(source_keys) == len(target_keys), positions, -1), False
 
 
 def validate_known_columns(
@@ -206,7 +242,7 @@ def _make_keys(names: SensorNames | None, prefix: str, count: int) -> SensorName
 def _select_entries(
     known_columns: KnownColumns, source_keys: SensorNames, target_keys: SensorNames
 ) -> list[KnownColumn]:
-    """Parse the entries for `source_keys`, to column indices and gains in the user's units."""
+    """Parse the entries for `source_keys`, in the user's columns and units."""
     entries: list[KnownColumn] = []
     value: Any
     for key, value in known_columns.items():
@@ -214,35 +250,21 @@ def _select_entries(
             continue
         match value:
             case str():
-                name = value
-                gain = None
+                name, gain, offset = value, None, None
             case [str(), Real()] if 0 < abs(value[1]) < np.inf:
-                name = value[0]
-                gain = float(value[1])
+                name, gain, offset = value[0], float(value[1]), None
+            case [str(), Real(), Real()] if value[1] and np.isfinite(value[1:]).all():
+                name, gain, offset = value[0], float(value[1]), float(value[2])
             case _:
                 raise ValueError(
                     f"known_columns[{key!r}]: found {value!r}; expected a target column's name, "
-                    "or a pair of that and a gain other than 0"
+                    "or a tuple of that, a gain other than 0 and optionally an offset"
                 )
         if name not in target_keys:
             raise ValueError(
                 f"known_columns[{key!r}]: found {name!r}; expected one of {list(target_keys)}"
             )
-        if any(entry.target_index == target_keys.index(name) for entry in entries):
+        if any(entry.target_column == target_keys.index(name) for entry in entries):
             raise ValueError(f"known_columns: found the target's column {name!r} more than once")
-        entries.append(KnownColumn(source_keys.index(key), target_keys.index(name), gain))
+        entries.append(KnownColumn(source_keys.index(key), target_keys.index(name), gain, offset))
     return entries
-
-
-def _convert_entries(
-    entries: list[KnownColumn], source: ColumnLayout, target: ColumnLayout
-) -> tuple[KnownColumn, ...]:
-    """Convert entries from the user's columns and units to features."""
-    known = []
-    for source_column, target_column, gain in entries:
-        source_index = int(np.searchsorted(source.indices, source_column))
-        target_index = int(np.searchsorted(target.indices, target_column))
-        if gain is not None:
-            gain *= source.scales[source_index] / target.scales[target_index]
-        known.append(KnownColumn(source_index, target_index, gain))
-    return tuple(known)

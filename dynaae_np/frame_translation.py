@@ -9,7 +9,7 @@ from dynaae_np.alignment.maps.icp import has_switched_dynamics
 from dynaae_np.alignment.problem import AlignmentProblem, CandidateMap
 from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
-from dynaae_np.alignment.validation.result import AlignmentResult, ColumnFindings
+from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.alignment.whitening import estimate_signal_subspace
 from dynaae_np.distances import query_policy
 from dynaae_np.domains import EncodedDomain
@@ -26,7 +26,7 @@ def is_frame_problem(
     """Test whether both domains are cameras on a system with smooth dynamics."""
 
     def is_camera(domain: EncodedDomain) -> bool:
-        if domain.scaler.is_vector:
+        if domain.is_vector:
             return False
         if len(domain.scaler.shape) >= MIN_FRAME_STACK_AXES:
             return True
@@ -68,7 +68,7 @@ def make_frame_problem(
 
 def convert_frame_result(result: FrameResult, problem: AlignmentProblem) -> AlignmentResult:
     """Prepare `result` for a report. It has no network between features, and no column findings."""
-    findings = ColumnFindings(np.zeros((0, 0)), np.zeros(0, bool))
+    errors = np.zeros((0, 0))
     candidate = CandidateMap([], problem.identity_action_map)
     map_type = get_map_type(result.observation_map)
-    return AlignmentResult(map_type, candidate, result.metrics, findings, findings)
+    return AlignmentResult(map_type, candidate, result.metrics, errors, errors != 0)

@@ -49,6 +49,12 @@ class ColumnMap:
         outputs += self.offsets
         return outputs
 
+    @classmethod
+    def make_identity(cls, shape: tuple[int, ...]) -> ColumnMap:
+        """Make the map that changes no input of this shape."""
+        size = math.prod(shape)
+        return cls(np.arange(size), np.ones(size), np.zeros(size), shape, shape)
+
     def invert(self) -> ColumnMap:
         """Return the inverse map, input[indices[j]] = (output[j] - offsets[j]) / gains[j].
 

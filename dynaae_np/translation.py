@@ -1,6 +1,5 @@
-"""`align` and `validate_translator`: from both domains' logs to a translator and its report."""
+"""`align`: from both domains' logs to a translator and its report."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -8,19 +7,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dynaae_np.align_options import reorder_target_columns, validate_align_options
-from dynaae_np.alignment.frames.selection import select_frame_map, validate_given_frame_map
+from dynaae_np.alignment.frames.selection import select_frame_map
 from dynaae_np.alignment.model_selection import select_alignment_map
 from dynaae_np.alignment.problem import AlignmentProblem, MapType
-from dynaae_np.alignment.sampling import sample_row_blocks, select_policy_states
-from dynaae_np.alignment.settings import AlignmentSettings, SamplingSettings
-from dynaae_np.alignment.transitions import MidpointTransitions
-from dynaae_np.alignment.validation.given_map import validate_identity_map
+from dynaae_np.alignment.sampling import select_policy_states
+from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.config import Config
 from dynaae_np.distances import make_distance_function
 from dynaae_np.domains import (
     EncodedDomain,
     KnownColumns,
+    encode_domain,
     pair_actuators,
     pair_sensors,
 )
@@ -29,16 +27,17 @@ from dynaae_np.logs import (
     Transitions,
     fit_shared_action_encoder,
     prepare_datasets,
-    validate_row_shape,
 )
 from dynaae_np.map_conversion import (
     convert_to_initial_map,
-    get_map_type,
     make_action_map,
     make_observation_map,
 )
+from dynaae_np.mappings import ObservationMap
 from dynaae_np.policies import Policy, make_flat_policy
-from dynaae_np.report import Report, replace_unprintable
+from dynaae_np.report import replace_unprintable
+from dynaae_np.runs import SourceRuns, measure_change, translate_log
+from dynaae_np.stateful_map import StatefulMap
 from dynaae_np.summary import build_report, count_unmatched_sensors
 from dynaae_np.threads import limit_blas_threads
 from dynaae_np.translator import Translator
@@ -46,6 +45,8 @@ from dynaae_np.types import Generator
 
 if TYPE_CHECKING:
     from dynaae_np.agent import Agent
+
+MAX_INHERITED_CHANGE = 0.1  # in standard deviations; a run says little of a map farther than this
 
 type Logs = Transitions | Sequence[Transitions]  # one log, or one for each behavior
 
@@ -68,9 +69,9 @@ class Alignment:
 
     translator: Translator
     result: AlignmentResult
-    source: EncodedDomain
+    source: SourceRuns
+    target_logs: list[Transitions]
     target: EncodedDomain
-    settings: AlignmentSettings
     dropped_rows_message: str
 
     def attach_report(self, **metrics: Any) -> Translator:
@@ -78,12 +79,26 @@ class Alignment:
         report = build_report(
             self.translator,
             self.result.with_metrics(**metrics),
-            self.source,
+            self.source.domain,
             self.target,
-            self.settings,
+            self.source.settings,
             dropped_rows_message=self.dropped_rows_message,
         )
         return replace(self.translator, report=report)
+
+    @limit_blas_threads
+    def measure_last_run(self, translator: Translator) -> dict[str, Any]:
+        """Return the metrics of the target's last log, if the policy ran it behind `translator`.
+
+        There are none if this alignment's own translator would have acted otherwise.
+        """
+        log = self.target_logs[-1]
+        seen = translate_log(translator, log)
+        run = translate_log(self.translator, log)
+        if measure_change(seen, run) > MAX_INHERITED_CHANGE:
+            return {}
+        policy_log = self.source.find_matching_log(seen)
+        return {} if policy_log is None else self.source.measure_run(run, policy_log)
 
 
 def align(
@@ -108,10 +123,10 @@ def align(
         policy: From one source observation to an action. Errors are then judged in its actions.
         map_type: "auto" for the simplest family that fits, or a value of `MapType`.
         map_actions: Whether to find the actuators' order, signs, gains and offsets too.
-        known_columns: For a source's sensor or actuator, the target's name for it, or a pair of
-            that and the gain in source = gain * target + offset.
+        known_columns: For a source's sensor or actuator, the target's name for it, or a tuple of
+            that, the gain and optionally the offset in source = gain * target + offset.
         initial: A translator to start from, such as that of an earlier round of calibration.
-        config: Its `features` limits the dimension of scaled observations.
+        config: Its `features` limits the dimension of images.
         settings: The alignment's tuned values, if not the defaults.
 
     Returns:
@@ -133,7 +148,8 @@ def align(
         config=config,
         settings=settings,
     )
-    return require_aligned(alignment.attach_report())
+    metrics = alignment.measure_last_run(initial) if initial else {}
+    return require_aligned(alignment.attach_report(**metrics))
 
 
 def require_aligned(translator: Translator) -> Translator:
@@ -178,14 +194,14 @@ def run_alignment(
     policy = None if policy is None else make_flat_policy(policy, source_logs)
     rng = np.random.default_rng(seed)
 
-    source_domain = _encode_source(source_logs, config, settings, rng)
+    source_domain = encode_source(source_logs, config, settings, rng)
     target_logs = reorder_target_columns(source_logs, target_logs, map_actions, initial)
-    target_domain = EncodedDomain.from_logs(
-        target_logs, source_domain.action_encoder, config.features, settings.sampling, rng
+    target_domain = encode_domain(
+        target_logs, source_domain.action_encoder, config, settings.sampling, rng
     )
 
     problem = replace(
-        _make_problem(source_logs, source_domain, target_domain, policy, seed, settings),
+        make_problem(source_logs, source_domain, target_domain, policy, seed, settings),
         sensors=pair_sensors(target_domain, source_domain, known_columns),
         actuators=pair_actuators(target_domain, source_domain, known_columns),
         map_type=None if map_type == "auto" else MapType(map_type),
@@ -194,6 +210,7 @@ def run_alignment(
     if initial:
         initial_map = convert_to_initial_map(initial, problem, target_domain, source_domain)
         problem = replace(problem, initial=initial_map)
+    observation_map: ObservationMap | StatefulMap
     if is_frame_problem(source_domain, target_domain, settings):
         frame_problem = make_frame_problem(problem, source_domain, source_logs, target_logs, policy)
         frame_result = select_frame_map(frame_problem, problem.map_type, initial, rng)
@@ -202,11 +219,11 @@ def run_alignment(
     else:
         _, result = select_alignment_map(problem, rng)
         observation_map = make_observation_map(result, problem, target_domain, source_domain)
-    unmatched_count = count_unmatched_sensors(source_domain, target_domain, known_columns, settings)
-
-    action_map = (
-        make_action_map(result.candidate.action_map, source_domain) if map_actions else None
+    unmatched_count = count_unmatched_sensors(
+        result, source_domain, target_domain, known_columns, settings
     )
+
+    action_map = make_action_map(result, source_domain) if map_actions else None
     translator = Translator(
         observation_map,
         target_domain.names,
@@ -217,71 +234,19 @@ def run_alignment(
     )
     result = result.with_metrics(unmatched_sensor_count=unmatched_count)
     message = source_message + target_message
-    return Alignment(translator, result, source_domain, target_domain, settings, message)
+    runs = SourceRuns(source_logs, source_domain, policy, seed, settings)
+    return Alignment(translator, result, runs, target_logs, target_domain, message)
 
 
-@limit_blas_threads
-def validate_translator(
-    translator: Translator,
-    source: Logs,
-    target: Logs,
-    *,
-    seed: int = 0,
-    policy: Policy | None = None,
-    settings: AlignmentSettings | None = None,
-) -> Report:
-    """Do the work of `Translator.validate`, with its arguments."""
-    config = Config()
-    settings = settings or AlignmentSettings()
-    rng = np.random.default_rng(seed)
-    source_logs, source_message = prepare_datasets("source", source)
-    source_logs = [
-        log.reorder_sensors(translator.source_names).reorder_actions(translator.source_action_names)
-        for log in source_logs
-    ]
-    output_shape = translator.observation_map.output_shape
-    validate_row_shape("source", source_logs[0].observations, output_shape)
-    policy = None if policy is None else make_flat_policy(policy, source_logs)
-    source_domain = _encode_source(source_logs, config, settings, rng)
-
-    target_logs, target_message = prepare_datasets("target", target)
-    sampling = replace(settings.sampling, max_rows=settings.sampling.max_revalidation_rows)
-    target_logs = [
-        log.take(sample_row_blocks(len(log), sampling, rng))
-        .reorder_sensors(translator.names)
-        .reorder_actions(translator.action_names)
-        for log in target_logs
-    ]
-    validate_row_shape(
-        "target", target_logs[0].observations, translator.observation_map.input_shape
-    )
-    target_domain = EncodedDomain.from_logs(
-        target_logs, source_domain.action_encoder, config.features, sampling, rng
-    )
-    problem = _make_problem(source_logs, source_domain, target_domain, policy, seed, settings)
-    if translator.action_map is None and is_frame_problem(source_domain, target_domain, settings):
-        frame_problem = make_frame_problem(problem, source_domain, source_logs, target_logs, policy)
-        frame_result = validate_given_frame_map(frame_problem, translator.observation_map)
-        result = convert_frame_result(frame_result, problem)
-    else:
-        datasets = [translate_log(translator, log, source_domain, sampling) for log in target_logs]
-        problem = replace(problem, target_datasets=datasets)
-        result = validate_identity_map(problem, get_map_type(translator.observation_map), rng)
-    message = source_message + target_message
-    alignment = Alignment(translator, result, source_domain, target_domain, settings, message)
-    report = alignment.attach_report(original_score=translator.report.score).report
-    return _add_original_errors(report, translator.report)
-
-
-def _encode_source(
+def encode_source(
     logs: list[Transitions], config: Config, settings: AlignmentSettings, rng: Generator
 ) -> EncodedDomain:
     """Encode the source. It draws first from `rng`, so that no target changes its model."""
     action_encoder = fit_shared_action_encoder(logs)
-    return EncodedDomain.from_logs(logs, action_encoder, config.features, settings.sampling, rng)
+    return encode_domain(logs, action_encoder, config, settings.sampling, rng)
 
 
-def _make_problem(
+def make_problem(
     source_logs: list[Transitions],
     source: EncodedDomain,
     target: EncodedDomain,
@@ -289,6 +254,7 @@ def _make_problem(
     seed: int,
     settings: AlignmentSettings,
 ) -> AlignmentProblem:
+    """State the problem, so far without the user's constraints."""
     dtype = source_logs[0].observations.dtype
     return AlignmentProblem(
         source.datasets,
@@ -298,34 +264,3 @@ def _make_problem(
         seed,
         settings,
     )
-
-
-def translate_log(
-    translator: Translator, log: Transitions, source: EncodedDomain, settings: SamplingSettings
-) -> MidpointTransitions:
-    """Return a target's log as the source's features."""
-    actions = translator.action_map(log.actions) if translator.action_map else log.actions
-    translated_log = log.replace(
-        observations=translator(log.observations),
-        actions=actions,
-        next_observations=translator(log.next_observations),
-    )
-    return source.encode_log(translated_log, settings)
-
-
-def _add_original_errors(report: Report, original: Report) -> Report:
-    """Add the errors that a translator was made with to those that a new log reveals."""
-
-    def combine(
-        rows: list[dict[str, Any]], original_rows: list[dict[str, Any]]
-    ) -> list[dict[str, Any]]:
-        original_errors = {row["name"]: row["error"] or 0 for row in original_rows}
-        return [
-            row
-            if row["error"] is None
-            else row | {"error": math.hypot(row["error"], original_errors.get(row["name"], 0))}
-            for row in rows
-        ]
-
-    sensors = combine(report.sensors, original.sensors)
-    return replace(report, sensors=sensors, actuators=combine(report.actuators, original.actuators))

@@ -130,7 +130,7 @@ class Translator:
         Returns:
             A report like that of `align`. Read its `aligned`: a failure raises no error.
         """
-        from dynaae_np.translation import validate_translator  # it imports this module
+        from dynaae_np.revalidation import validate_translator  # it imports this module
 
         return validate_translator(
             self, source, target, seed=seed, policy=policy, settings=settings

@@ -26,13 +26,24 @@ class ColumnLayout:
     def __len__(self) -> int:
         return len(self.indices)
 
+    @property
+    def origin(self) -> Array:
+        """The features of a row of zeros, shape (p,)."""
+        return -self.means * self.scales
+
+    def find_features(self, columns: Array | int) -> Array:
+        """Return the feature of each column, or -1 if it has none."""
+        matches = np.equal.outer(columns, self.indices)
+        return np.where(matches.any(axis=-1), matches.argmax(axis=-1), -1)
+
 
 class KnownColumn(NamedTuple):
-    """A source feature, the target feature that it equals up to scale, and any known gain."""
+    """A user's statement that source = gain * target + offset, in the user's columns and units."""
 
-    source_index: int
-    target_index: int
+    source_column: int
+    target_column: int
     gain: float | None
+    offset: float | None
 
 
 @dataclass(frozen=True)
@@ -42,85 +53,66 @@ class ColumnPairing:
     Attributes:
         target: The target's layout, of p features.
         source: The source's layout, of q features.
-        known: Correspondences between features that every map must have.
-        same_columns: The target's feature with each source feature's name or position, shape (q,),
-            or None if one has none.
+        counterparts: For each of the source's columns, the target's of the same name. Without
+            shared names, the one at the same position if both have equally many. Otherwise -1.
+        is_named: Whether names gave the counterparts.
+        known: Correspondences that every map must have.
     """
 
     target: ColumnLayout
     source: ColumnLayout
-    known: tuple[KnownColumn, ...] = ()
-    same_columns: Array | None = None
+    counterparts: Array
+    is_named: bool
+    known: tuple[KnownColumn, ...]
 
-    def make_proportional_map(self, indices: Array, gains: Array) -> AffineMap:
-        """Make the features' map for `source[j] = gains[j] * target[indices[j]]` in user units."""
-        feature_gains = gains * self.source.scales / self.target.scales[indices]
-        offsets = (gains * self.target.means[indices] - self.source.means) * self.source.scales
-        return make_permutation_map(len(self.target), indices, feature_gains, offsets)
+    @property
+    def known_features(self) -> list[tuple[int, int, float | None]]:
+        """The source's feature, the target's, and any gain between them, of each varying entry."""
+        entries = []
+        for source_column, target_column, gain, _ in self.known:
+            source_index = int(self.source.find_features(source_column))
+            target_index = int(self.target.find_features(target_column))
+            if min(source_index, target_index) >= 0:
+                ratio = self.source.scales[source_index] / self.target.scales[target_index]
+                entries.append((source_index, target_index, gain and gain * ratio))
+        return entries
 
-    def remove_offsets(self, feature_map: AffineMap) -> AffineMap:
-        """Return a scaled permutation of features with its offsets in user units set to 0."""
-        indices, _ = decompose_permutation_map(feature_map)
-        _, gains, _ = self.convert_to_user_units(feature_map)
-        return self.make_proportional_map(indices, gains)
+    def make_unit_map(self, outputs: Array, inputs: Array, signs: Array) -> AffineMap:
+        """Make the map of features for `source[outputs] = signs * target[inputs]`."""
+        scales = self.source.scales[outputs]
+        gains = signs * scales / self.target.scales[inputs]
+        offsets = (signs * self.target.means[inputs] - self.source.means[outputs]) * scales
+        return AffineMap.from_arrays(np.eye(len(self.target))[:, inputs] * gains, offsets)
 
-    def convert_to_user_units(self, feature_map: AffineMap) -> tuple[Array, Array, Array]:
-        """Express a scaled permutation of features as `gains * target[columns] + offsets`.
-
-        Returns:
-            The columns, the gains and the offsets of the source's q features, each of shape (q,).
-        """
-        indices, feature_gains = decompose_permutation_map(feature_map)
-        gains = feature_gains * self.target.scales[indices] / self.source.scales
+    def convert_to_user_units(self, feature_map: AffineMap) -> tuple[Array, Array]:
+        """Return the weights (p, q) and offsets (q,) of a map of features, between the columns."""
+        weights = feature_map.weights * self.target.scales[:, None] / self.source.scales
         offsets = feature_map.offset / self.source.scales + self.source.means
-        return self.target.indices[indices], gains, offsets - gains * self.target.means[indices]
+        return weights, offsets - self.target.means @ weights
 
     def list_allowed_pairs(self) -> Array:
         """Return whether each (sign, target feature, source feature) is possible, (2, p, q)."""
         allowed = np.ones((2, len(self.target), len(self.source)), bool)
-        for source_index, target_index, gain in self.known:
+        for source_index, target_index, gain in self.known_features:
             allowed[:, target_index, :] = False
             allowed[:, :, source_index] = False
             allowed[:, target_index, source_index] = True if gain is None else [gain > 0, gain < 0]
         return allowed
 
-    def match_moments(
-        self, target_values: Array, source_values: Array, indices: Array, signs: Array
-    ) -> AffineMap:
-        """Make the scaled permutation that equates means, and variances unless a gain is known.
 
-        Args:
-            target_values: Features, shape (n, p).
-            source_values: Features, shape (m, q).
-            indices: The target's feature for each of the source's, shape (q,).
-            signs: The sign of each gain, shape (q,).
-        """
-        assigned = target_values[:, indices]
-        source_stds = source_values.std(axis=0, dtype=np.float64)
-        target_stds = assigned.std(axis=0, dtype=np.float64)
-        is_varying = (source_stds > 0) & (target_stds > 0)
-        gains = signs * np.divide(
-            source_stds, target_stds, out=np.ones(len(indices)), where=is_varying
-        )
-        for source_index, _, gain in self.known:
-            if gain is not None:
-                gains[source_index] = gain
-        offsets = source_values.mean(axis=0) - gains * assigned.mean(axis=0)
-        return make_permutation_map(len(self.target), indices, gains, offsets)
+def match_moments(target: Array, source: Array, indices: Array, signs: Array) -> AffineMap:
+    """Make the scaled permutation that equates the means and variances of two samples.
 
-    def list_known_gains(self) -> list[int]:
-        """Return the source features whose gain is known."""
-        return [column.source_index for column in self.known if column.gain is not None]
-
-
-def make_permutation_map(
-    input_dimension: int, indices: Array, gains: Array, offsets: Array
-) -> AffineMap:
-    """Make the map `x -> gains * x[indices] + offsets`, from arrays of shape (q,)."""
-    return AffineMap.from_arrays(np.eye(input_dimension)[:, indices] * gains, offsets)
-
-
-def decompose_permutation_map(permutation: AffineMap) -> tuple[Array, Array]:
-    """Return the indices and the gains that `make_permutation_map` was given."""
-    indices = np.abs(permutation.weights).argmax(axis=0)
-    return indices, permutation.weights[indices, np.arange(len(indices))].astype(np.float64)
+    Args:
+        target: Features, shape (n, p).
+        source: Features, shape (m, q).
+        indices: The target's feature for each of the source's, shape (q,).
+        signs: The sign of each gain, shape (q,).
+    """
+    assigned = target[:, indices]
+    source_stds = source.std(axis=0, dtype=np.float64)
+    target_stds = assigned.std(axis=0, dtype=np.float64)
+    is_varying = (source_stds > 0) & (target_stds > 0)
+    gains = signs * np.divide(source_stds, target_stds, out=np.ones(len(indices)), where=is_varying)
+    offsets = source.mean(axis=0) - gains * assigned.mean(axis=0)
+    return AffineMap.from_arrays(np.eye(target.shape[1])[:, indices] * gains, offsets)

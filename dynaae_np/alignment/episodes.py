@@ -8,7 +8,10 @@ from dynaae_np.alignment.settings import MomentConditionSettings, SamplingSettin
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.logs import Transitions
 from dynaae_np.logs.episodes import count_steps
+from dynaae_np.numerics.filters import count_previous_rows
 from dynaae_np.types import Array, TransitionBatch
+
+MIN_WINDOW_FRACTION = 0.3  # of the rows; a window that fewer rows have would bias every statistic
 
 
 def order_by_episode(log: Transitions, settings: SamplingSettings) -> MidpointTransitions:
@@ -44,7 +47,12 @@ def select_initial_rows(
     return initial if settings.min_episode_count <= len(initial) <= max_count else None
 
 
-def find_rows_with_context(episode_index: Array, previous_count: int, next_count: int) -> Array:
+def find_rows_with_context(log: MidpointTransitions, previous: int, following: int = 0) -> Array:
     """Return the indices of time-ordered rows that have this many neighbors in their episode."""
-    rows = np.arange(previous_count, len(episode_index) - next_count)
-    return rows[episode_index[rows - previous_count] == episode_index[rows + next_count]]
+    return np.flatnonzero(count_previous_rows(log.is_first) >= previous + following) - following
+
+
+def limit_history(log: MidpointTransitions, max_count: int) -> int:
+    """Return how many previous rows, up to `max_count`, enough of the time-ordered rows have."""
+    counts = count_previous_rows(log.is_first)
+    return min(max_count, int(np.quantile(counts, 1 - MIN_WINDOW_FRACTION)))

@@ -1,21 +1,30 @@
-"""Classify the problem, and select and validate a map by the method for its kind."""
+"""The method, from top to bottom: fit the simplest map that explains the target, and measure it."""
 
+from dataclasses import replace
 from functools import partial
 
-from dynaae_np.alignment.families import try_richer_map
-from dynaae_np.alignment.hypotheses import align_vectors
-from dynaae_np.alignment.maps.fitting import FittedMap
+import numpy as np
+
+from dynaae_np.alignment.families import fit_dense_map, try_richer_map
+from dynaae_np.alignment.maps.fitting import FittedMap, is_adequate
 from dynaae_np.alignment.maps.icp import fit_icp_map, has_switched_dynamics
 from dynaae_np.alignment.maps.nonlinear import fit_encoded_image_map, fit_network_map
 from dynaae_np.alignment.problem import AlignmentProblem, MapType, ProblemKind
 from dynaae_np.alignment.sampling import shuffle_rows
+from dynaae_np.alignment.sensors.delay import shift_actions
+from dynaae_np.alignment.sensors.fitting import Survey, fit_sensor_model, survey_logs
 from dynaae_np.alignment.source_model import SourceModel, get_source_model
+from dynaae_np.alignment.timing import estimate_time_step_ratio
 from dynaae_np.alignment.transitions import MidpointTransitions
+from dynaae_np.alignment.validation.checks import check_fit
 from dynaae_np.alignment.validation.result import AlignmentResult
+from dynaae_np.alignment.validation.sensor_model import validate_sensor_fit
 from dynaae_np.alignment.validation.smooth_dynamics import validate_fitted_map
 from dynaae_np.alignment.validation.switched_dynamics import validate_icp_map
 from dynaae_np.alignment.whitening import estimate_signal_subspace
 from dynaae_np.types import Generator
+
+MAX_REMAINING_MISFIT = 0.25  # a dense map that only absorbs other physics leaves more than this
 
 
 def select_alignment_map(
@@ -29,29 +38,90 @@ def select_alignment_map(
     Raises:
         ValueError: If the problem's constraints do not apply to its kind.
     """
-    kind = classify_problem(problem)
-    _validate_constraints(problem, kind)
-    if kind is ProblemKind.SWITCHED_DYNAMICS:
+    settings = problem.settings
+    if all(has_switched_dynamics(dataset, settings) for dataset in problem.source_datasets):
+        kind = ProblemKind.SWITCHED_DYNAMICS
+        _validate_constraints(problem, kind)
         pooled = shuffle_rows(MidpointTransitions.concatenate(problem.source_datasets), rng)
-        icp_fit = fit_icp_map(pooled, problem.split.all_but_validation, problem.settings, rng)
+        icp_fit = fit_icp_map(pooled, problem.split.all_but_validation, settings, rng)
         return kind, validate_icp_map(icp_fit, problem, rng)
 
+    if survey := survey_logs(problem):
+        result = _align_state_sensors(problem, survey, rng)
+        return ProblemKind.VECTOR_OBSERVATIONS, _add_time_step_ratio(result, problem, survey)
+    return _align_mixed_sensors(problem, problem, rng)
+
+
+def _align_state_sensors(
+    problem: AlignmentProblem, survey: Survey, rng: Generator
+) -> AlignmentResult:
+    """Model each sensor from a few of the source's, and mix them all only if that fails."""
+    datasets = [shift_actions(dataset, survey.delay) for dataset in problem.target_datasets]
+    undelayed = replace(problem, target_datasets=datasets)
+    is_sparse = problem.map_type is None or problem.map_type.is_permutation
+    sensor_fit = fit_sensor_model(undelayed, survey, rng) if is_sparse else None
+    if sensor_fit is None:
+        _, result = _align_mixed_sensors(undelayed, problem, rng)
+        return result.with_metrics(action_delay=survey.delay or None)
+
+    # Sensors that kept their layout are not mixed, so their misfit is that of other physics.
+    sparse = validate_sensor_fit(sensor_fit, problem, rng)
+    is_small = len(sensor_fit.model.measured) <= problem.settings.source_model.max_state_dimension
+    has_fitted = check_fit(sparse.metrics, problem.settings.thresholds).has_passed
+    is_explained = is_adequate(sensor_fit.fit, problem) or (
+        has_fitted and sensor_fit.model.is_layout_kept
+    )
+    if is_explained or problem.map_type or survey.delay or not is_small:
+        return sparse
+    _, dense = _align_mixed_sensors(undelayed, problem, rng)
+    max_discrepancy = max(
+        MAX_REMAINING_MISFIT * sensor_fit.fit.discrepancy,
+        problem.settings.thresholds.max_discrepancy,
+    )
+    return dense if (dense.metrics.discrepancy or 0) <= max_discrepancy else sparse
+
+
+def _align_mixed_sensors(
+    problem: AlignmentProblem, logged: AlignmentProblem, rng: Generator
+) -> tuple[ProblemKind, AlignmentResult]:
+    """Fit a map that reads all of the target's features.
+
+    Args:
+        problem: The problem to fit, whose actions are not delayed.
+        logged: The same with its actions as logged. No such map compensates for a delay.
+        rng: The source of all randomness.
+    """
     source = get_source_model(problem.source_datasets, problem.seed, problem.settings)
+    kind = _classify_problem(source, problem)
+    _validate_constraints(problem, kind)
     if kind is ProblemKind.VECTOR_OBSERVATIONS:
-        return kind, align_vectors(source, problem, rng)
-    if kind is ProblemKind.IMAGE_TARGET:  # no linear map reads a state from images
+        fit = fit_dense_map(source, problem, rng)
+    elif kind is ProblemKind.IMAGE_TARGET:  # no linear map reads a state from images
         fit = fit_network_map(source, problem, problem.identity_action_map, rng)
     else:
         fit = _select_image_map(source, problem, rng)
-    return kind, validate_fitted_map(source, problem, kind, fit, problem.split.validation, rng)
+    return kind, validate_fitted_map(source, logged, kind, fit, logged.split.validation, rng)
 
 
-def classify_problem(problem: AlignmentProblem) -> ProblemKind:
-    """Decide whether the dynamics are smooth, and then which domain has images."""
+def _add_time_step_ratio(
+    result: AlignmentResult, problem: AlignmentProblem, survey: Survey
+) -> AlignmentResult:
+    """Explain a misfit by another control rate, if the logs' time scales differ."""
+    limits = problem.settings.thresholds
+    if (result.metrics.discrepancy or 0) <= limits.max_discrepancy or not survey.is_comparable:
+        return result
+    ratio = estimate_time_step_ratio(
+        survey.source_log.select_columns(survey.source_roles.physical),
+        survey.target_log.select_columns(survey.target_roles.physical),
+        problem.settings,
+    )
+    is_different = abs(np.log(ratio)) > np.log(limits.max_time_step_factor)
+    return result.with_metrics(time_step_ratio=ratio) if is_different else result
+
+
+def _classify_problem(source: SourceModel, problem: AlignmentProblem) -> ProblemKind:
+    """Decide which domain of a problem with smooth dynamics has images."""
     settings = problem.settings
-    if all(has_switched_dynamics(dataset, settings) for dataset in problem.source_datasets):
-        return ProblemKind.SWITCHED_DYNAMICS
-    source = get_source_model(problem.source_datasets, problem.seed, settings)
     if source.is_image:
         return ProblemKind.IMAGE_SOURCE
     signal = estimate_signal_subspace(problem.split.train, settings.whitening)
@@ -64,19 +134,21 @@ def classify_problem(problem: AlignmentProblem) -> ProblemKind:
 
 def _validate_constraints(problem: AlignmentProblem, kind: ProblemKind) -> None:
     """Raise ValueError for an option that the fit of this kind of problem would ignore."""
-    if kind is ProblemKind.VECTOR_OBSERVATIONS:
-        return
-    own_type = MapType.LINEAR if kind is ProblemKind.SWITCHED_DYNAMICS else MapType.NONLINEAR
+    is_vector = kind is ProblemKind.VECTOR_OBSERVATIONS
+    own_types = {
+        ProblemKind.VECTOR_OBSERVATIONS: (MapType.LINEAR, MapType.NONLINEAR),
+        ProblemKind.SWITCHED_DYNAMICS: (MapType.LINEAR,),
+    }.get(kind, (MapType.NONLINEAR,))
     is_given = {
-        f"map_type={problem.map_type}": problem.map_type not in (None, own_type),
-        "map_actions": problem.map_actions,
-        "known_columns": problem.sensors is not None and len(problem.sensors.known) > 0,
+        f"map_type={problem.map_type}": problem.map_type not in (None, *own_types),
+        "map_actions": problem.map_actions and not is_vector,
+        "known_columns": problem.sensors and problem.sensors.known and not is_vector,
     }
     for option, given in is_given.items():
         if given:
             raise ValueError(
-                f"{option}: needs state sensors with smooth dynamics; found a problem of the kind "
-                f"{kind}"
+                f"{option}: needs state sensors with smooth dynamics, one column for each; found a "
+                f"problem of the kind {kind}"
             )
 
 

@@ -20,8 +20,6 @@ from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.linalg import (
-    append_column,
-    compute_covariance,
     compute_matrix_power,
     compute_second_moment,
 )
@@ -47,15 +45,15 @@ class GaussianDivergence:
         target: MidpointTransitions,
         regularization: float,
     ) -> None:
-        source_samples = np.hstack([source.midpoints, source.actions])
-        self.regularization = regularization * np.eye(source_samples.shape[1])
-        self.source_mean = source_samples.mean(axis=0)
-        source_covariance = compute_covariance(source_samples) + self.regularization
-        self.source_whitening = compute_matrix_power(source_covariance, -0.5)
+        self.source_mean, source_covariance = source.input_moments
+        self.regularization = regularization * np.eye(len(source_covariance))
+        self.source_whitening = compute_matrix_power(source_covariance + self.regularization, -0.5)
 
-        target_samples = np.hstack([append_column(target.midpoints, 1), target.actions])
-        self.target_mean = target_samples.mean(axis=0)
-        self.target_covariance = compute_covariance(target_samples)
+        # Homogeneous coordinates: a constant 1 follows the midpoint.
+        mean, covariance = target.input_moments
+        index = target.dimension
+        self.target_mean = np.insert(mean, index, 1)
+        self.target_covariance = np.insert(np.insert(covariance, index, 0, 0), index, 0, 1)
 
     def __call__(self, matrix: Array) -> Array:
         """Compute `(trace(C) - log det(C) - (d + k) + |mu|^2) / 2` for a (p + 1, d) matrix.

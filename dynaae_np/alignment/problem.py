@@ -85,6 +85,9 @@ class AlignmentProblem:
         map_type: The only family to fit, or None to select one.
         map_actions: Whether the actuators' order, signs, gains and offsets may differ.
         initial: A map to start from.
+        compensation: None to train a state estimator if the target needs one. Otherwise what the
+            given translator compensates: each source feature's filter memory, and whether it is
+            missing, both of shape (p,).
     """
 
     source_datasets: list[MidpointTransitions]
@@ -98,6 +101,7 @@ class AlignmentProblem:
     map_type: MapType | None = None
     map_actions: bool = False
     initial: InitialMap | None = None
+    compensation: tuple[Array, Array] | None = None
 
     @cached_property
     def split(self) -> TargetSplit:

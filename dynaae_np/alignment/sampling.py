@@ -88,6 +88,13 @@ def is_random_behavior(transitions: MidpointTransitions, settings: SamplingSetti
     return compute_action_predictability(transitions) <= settings.min_policy_r_squared
 
 
+def select_policy_logs(
+    datasets: list[MidpointTransitions], settings: SamplingSettings
+) -> list[MidpointTransitions]:
+    """Return the datasets whose actions follow a policy."""
+    return [dataset for dataset in datasets if not is_random_behavior(dataset, settings)]
+
+
 def select_policy_states(
     datasets: list[MidpointTransitions], settings: SamplingSettings, rng: Generator
 ) -> Array:
@@ -96,37 +103,10 @@ def select_policy_states(
     There are no rows if all datasets have random actions.
     """
     selected = [datasets[0].observations[:0]]
-    for dataset in datasets:
-        if not is_random_behavior(dataset, settings):
-            rows = rng.permutation(len(dataset))[: settings.max_evaluation_states]
-            selected.append(dataset.observations[rows])
+    for dataset in select_policy_logs(datasets, settings):
+        rows = rng.permutation(len(dataset))[: settings.max_evaluation_states]
+        selected.append(dataset.observations[rows])
     return rng.permutation(np.vstack(selected))
-
-
-def drop_superseded_datasets(
-    mapped: list[MidpointTransitions],
-    sources: list[MidpointTransitions],
-    settings: SamplingSettings,
-) -> list[MidpointTransitions]:
-    """Of the datasets of a calibration, in their order, keep those that can determine a map.
-
-    Behind a wrong map, a policy moves where the dynamics model is less accurate, and its log then
-    favors that same map. So only the policy's latest log is kept. A random log gives way to one
-    that leaves the source's range of actions less often.
-    """
-    random = [each for each in mapped if is_random_behavior(each, settings)]
-    policy = [each for each in mapped if not is_random_behavior(each, settings)]
-    fractions = [compute_extreme_action_fraction(each, sources) for each in random]
-    limit = min(fractions, default=0) + settings.max_extreme_action_fraction
-    kept = [each for each, fraction in zip(random, fractions, strict=True) if fraction <= limit]
-    return kept + policy[-1:]
-
-
-def compute_extreme_action_fraction(
-    mapped: MidpointTransitions, sources: list[MidpointTransitions]
-) -> float:
-    """Compute the fraction of a dataset's action values that lie outside the source's range."""
-    return float(np.mean(_compute_action_excess(mapped, sources) > 0))
 
 
 def drop_extreme_actions(

@@ -29,7 +29,6 @@ class SamplingSettings:
     min_group_count: int = 12  # fewer episodes give no usable variance, so long ones are split
     max_group_count: int = 100  # more give little better, so short episodes are merged
     action_range_tolerance: float = 0.05  # of the range; an estimated gain is inexact
-    max_extreme_action_fraction: float = 0.05  # a gain's own error gives fewer
     min_rows_in_action_range: int = 400  # fewer cannot estimate a residual covariance
     max_evaluation_states: int = 2000  # of each dataset; enough to estimate a mean error
     min_policy_r_squared: float = 0.1  # random actions stay below this, even in a short dataset
@@ -136,7 +135,7 @@ class LinearSearchSettings:
 
 @dataclass(frozen=True)
 class PermutationSettings:
-    """The assignment of columns (`maps/permutation.py`, `maps/column_statistics.py`)."""
+    """The assignment of columns (`maps/column_statistics.py`)."""
 
     outlier_clip: float = 5  # in standard deviations, so that a few impacts do not set a moment
     precision_ridge: float = 0.01  # partial correlations of nearly redundant columns are noise
@@ -145,13 +144,7 @@ class PermutationSettings:
     correlation_scale: float = 0.3  # stronger ones saturate, or each limb freezes on its own
     pair_weight: float = 0.5  # balances the saturated correlations against single-column statistics
     max_cost_ratio: float = 2  # the cost is mostly sampling noise, which varies within this factor
-    max_screened_candidates: int = 24  # the statistics have more symmetries than the dynamics
-    screening_rows: int = 1000  # enough to tell a symmetry of the dynamics from a wrong assignment
-    max_candidates: int = 6  # each is refitted; enough to retain an ambiguous map's competitors
-    min_rough_cost_margin: float = 0.5  # in nats; rough gains separate mirror images by this much
     max_action_maps: int = 4  # for mixed sensors, each needs a search of its own
-    plausibility_rows: int = 2000  # enough to estimate a correlation
-    min_prediction_correlation: float = 0.6  # other physics stay above this, mixed sensors below
 
 
 @dataclass(frozen=True)
@@ -166,7 +159,6 @@ class EstimationSettings:
     rough_step_tolerance: float = 3  # in standard errors; the precise steps do the rest
     delta_noise: float = 0.005  # above the model's variance floor; more would cost precision
     max_steps: int = 3  # the weights settle quickly
-    max_follow_up_steps: int = 1  # after a slight change of a converged estimate
     step_tolerance: float = 0.6  # in standard errors; a shorter step leaves the weights as they are
     min_rows: int = 6000  # of a dataset, for the dynamics; beyond these the model's errors dominate
     rows_per_parameter: int = 40  # a linear map has more parameters, and gains from more rows
@@ -182,7 +174,6 @@ class EstimationSettings:
     overfit_noise_factor: float = 2  # sampling noise stays within this factor of its expectation
     absorbed_misfit_ratio: float = 2  # a map absorbs more of other physics than it leaves
     untrusted_discrepancy: float = 0.5  # in nats; at this misfit the moments are as credible
-    error_sample_count: int = 128  # gives each standard error to within 6%
 
 
 @dataclass(frozen=True)
@@ -203,30 +194,6 @@ class DiscrepancySettings:
     tolerance: float = 0.015  # of each dimension's variance; the model errs so on any new episode
     regressor_clip: float = 4  # in standard deviations; it must not extrapolate
     ridge: float = 0.01  # the expected deltas are nearly linear in the other regressors
-
-
-@dataclass(frozen=True)
-class TimingSettings:
-    """The tests for a delay and for another control rate (`timing.py`)."""
-
-    max_delay: int = 4  # steps in either direction; more would need longer episodes
-    min_information_gain: float = 0.1  # in nats; a ratio of smaller gains is sampling noise
-    min_rows_per_variable: int = 5  # with fewer, chance alone gives information
-    variance_floor: float = 1e-5  # one-hot actions and deterministic deltas are collinear
-
-
-@dataclass(frozen=True)
-class SensorFaultSettings:
-    """The tests for faults of single sensors (`validation/sensor_faults.py`)."""
-
-    max_rows: int = 10_000  # enough to meet a rare wrap-around
-    min_score: float = 0.5  # each score is near 1 at its fault, and near 0 otherwise
-    noise_exponent: float = 16  # impacts can leave nine tenths of a sound velocity unexplained
-    min_jump_fraction: float = 0.2  # of a sensor's range; smooth motion moves less in one step
-    wrap_size_exponent: float = 4  # only a jump across nearly the whole range is a wrap-around
-    wrap_frequency_penalty: float = 9  # a sensor that jumps often is noise, not a wrapped angle
-    min_lag_test_rows: int = 40  # a regression on fewer rows improves by chance
-    variance_floor: float = 1e-9  # a deterministic sensor has no residual variance
 
 
 @dataclass(frozen=True)
@@ -320,13 +287,8 @@ class SelectionSettings:
     min_image_dimension: int = 64  # a linear map is always tried on this many signal dimensions
     image_dimension_ratio: float = 2  # or on this many per state dimension, as in stacked frames
     max_residual_variance_fraction: float = 0.1  # beyond d components, if the sensors only saturate
-    min_rewiring_discrepancy: float = 0.5  # in nats; a swapped actuator leaves more than this
     min_linearization_gain: float = 2  # curves reduce the residuals of linear sensors by far less
     significance_level: float = 3  # in standard errors; there is one test for each column
-    large_difference_level: float = 2.5  # the same for a difference of actuators that would matter
-    max_unit_action_difference: float = 0.5  # in standard deviations; a rescaling exceeds it
-    max_remaining_misfit_fraction: float = 0.25  # absorbed physics leave more than this
-    max_remaining_discrepancy: float = 0.25  # in nats; enough for a start that later logs improve
     max_ranking_rows: int = 4000  # to rank the local minima of one family
     min_cost_margin: float = 0.05  # in nats; the model's own errors separate equal maps by less
 
@@ -337,13 +299,11 @@ class CalibrationSettings:
 
     min_steps: int = 1000  # each round then has a few episodes' worth
     exploration_fraction: float = 1 / 3  # of the steps; the first map must find the assignment
-    reduced_amplitude: float = 0.5  # of a second exploration; it offsets twice the strength
-    max_rounds: int = 4  # the map settles within two or three
+    max_rounds: int = 5  # the map settles within two or three, and must then run itself
     settled_change: float = 0.02  # in standard deviations; a round leaves about what it changes
+    sufficient_return: float = 0.92  # once the interval is above this, no further step is taken
     source_steps: int = 20_000  # of each behavior, if the source is an environment
     action_noise: float = 0.2  # separates the actions' effect from the state, and a gait survives
-    policy_rows: int = 500  # on which the policy is called, to measure a log's noise
-    max_logged_noise: float = 0.5  # random actions give more
     termination_significance_level: float = 2  # in standard deviations of each count
 
 
@@ -376,15 +336,18 @@ class MetricSettings:
 
 @dataclass(frozen=True)
 class Thresholds:
-    """The limits within which a map is reported as aligned (`validation/thresholds.py`)."""
+    """The limits within which a map is reported as aligned (`validation/checks.py`)."""
 
     min_validation_rows: int = 40  # fewer rows pass or fail by chance
-    max_delay_evidence: float = 4  # without a delay it stays near 1, and with one it exceeds 10
     max_time_step_factor: float = 1.5  # other masses and motors change the estimate by less
-    max_action_difference: float = 0.1  # in standard deviations; a walking policy notices more
     max_residual_ratio: float = 3  # correct maps give about 1, and up to twice that from pixels
+    max_stretch_ratio: float = 3  # a robot that lies on its back for a stretch stays below this
+    max_jump_size: float = 0.6  # of a sensor's range; an impact moves a velocity by less
+    max_clock_speed_error: float = 0.1  # a gait tolerates less
+    max_estimator_error: float = 0.3  # its errors change in every step, so they average out
+    min_return: float = 0.83  # midway between a policy that has failed and one that has not
+    min_return_bound: float = 0.5  # of the interval; a run of two episodes does not reach it
     max_discrepancy: float = 0.05  # in nats; equal physics stay below this
-    max_tolerable_discrepancy: float = 0.15  # beyond this, gains absorb enough to harm a policy
     max_known_column_error: float = 0.25  # in standard deviations; a wrong column gives about 1
     min_matching_score: float = 0.3  # other handwriting scores above this, other content below
     max_policy_error: float = 0.18  # most policies tolerate less, if it is mostly noise
@@ -418,8 +381,6 @@ class AlignmentSettings:
     estimation: EstimationSettings = EstimationSettings()
     moment_conditions: MomentConditionSettings = MomentConditionSettings()
     discrepancy: DiscrepancySettings = DiscrepancySettings()
-    timing: TimingSettings = TimingSettings()
-    sensor_faults: SensorFaultSettings = SensorFaultSettings()
     icp: ICPSettings = ICPSettings()
     mlp: MLPSettings = MLPSettings()
     spline: SplineSettings = SplineSettings()

@@ -16,8 +16,9 @@ from dynaae_np.alignment.sampling import (
 from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.whitening import estimate_signal_subspace, fit_exact_whitening
+from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.regression import fit_ridge_regression
-from dynaae_np.types import Generator, MLPParameters
+from dynaae_np.types import Array, Generator, MLPParameters
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class SourceModel:
     Attributes:
         state_encoder: From the source's p features to states. One layer unless `is_image`.
         state_decoder: From states back to features.
+        columns: The features that the state consists of.
         is_image: Whether the features have too many signal dimensions to be a state.
         feature_datasets: The transitions of each dataset, shuffled, as features.
         held_out_counts: How many of each one's first rows do not train `dynamics`.
@@ -38,6 +40,7 @@ class SourceModel:
 
     state_encoder: MLPParameters
     state_decoder: MLPParameters
+    columns: Array
     is_image: bool
     feature_datasets: list[MidpointTransitions]
     held_out_counts: list[int]
@@ -71,34 +74,42 @@ class _HashableDatasets:
 
 
 def get_source_model(
-    datasets: list[MidpointTransitions], seed: int, settings: AlignmentSettings
+    datasets: list[MidpointTransitions],
+    seed: int,
+    settings: AlignmentSettings,
+    columns: Array | None = None,
 ) -> SourceModel:
-    """Return the result of `fit_source_model`, reusing the last one if the arguments are equal.
+    """Return the result of `fit_source_model`, reusing a recent one if the arguments are equal.
 
     So a process that aligns or validates several targets against one source fits its model once.
     """
+    if columns is None:
+        columns = np.arange(datasets[0].dimension)
     digest = hashlib.sha256()
     for dataset in datasets:
         for array in (dataset.midpoints, dataset.deltas, dataset.actions):
             digest.update(repr(array.shape).encode())
             digest.update(np.ascontiguousarray(array))
-    return _fit_cached_source_model(_HashableDatasets(digest.digest(), datasets), seed, settings)
+    source = _HashableDatasets(digest.digest(), datasets)
+    return _fit_cached_source_model(source, tuple(columns), seed, settings)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)  # the source as it is, and as one target degrades it
 def _fit_cached_source_model(
-    source: _HashableDatasets, seed: int, settings: AlignmentSettings
+    source: _HashableDatasets, columns: tuple[int, ...], seed: int, settings: AlignmentSettings
 ) -> SourceModel:
-    return fit_source_model(source.datasets, settings, np.random.default_rng(seed))
+    rng = np.random.default_rng(seed)
+    return fit_source_model(source.datasets, np.array(columns), settings, rng)
 
 
 def fit_source_model(
-    datasets: list[MidpointTransitions], settings: AlignmentSettings, rng: Generator
+    datasets: list[MidpointTransitions], columns: Array, settings: AlignmentSettings, rng: Generator
 ) -> SourceModel:
     """Find a whitened state for the source's features, and fit a dynamics model to it.
 
     Args:
         datasets: Transitions of p features, one dataset for each behavior.
+        columns: The features to use. They are all of them, unless they are state sensors.
         settings: The settings of the state space, the split and the dynamics model.
         rng: The source of the row order and of all network training.
 
@@ -109,16 +120,18 @@ def fit_source_model(
     feature_datasets = [shuffle_rows(dataset, rng) for dataset in datasets]
     thinned = [thin_stationary_rows(dataset, sampling, rng) for dataset in datasets]
     pooled = shuffle_rows(MidpointTransitions.concatenate(thinned), rng)
-    whitening = estimate_signal_subspace(pooled, settings.whitening)
+    selected = pooled.select_columns(columns)
+    whitening = estimate_signal_subspace(selected, settings.whitening)
     is_image = whitening.output_dimension > settings.source_model.max_state_dimension
     if is_image:
         encoder, decoder = fit_state_autoencoder(pooled, settings, rng)
     else:
-        if whitening.output_dimension == pooled.dimension:
+        if whitening.output_dimension == selected.dimension:
             # ZCA keeps the axes near the sensors, where diagonal variances are most informative.
-            whitening = fit_exact_whitening(pooled)
-        encoder = [whitening]
-        decoder = [fit_ridge_regression(whitening(pooled.midpoints), pooled.midpoints)]
+            whitening = fit_exact_whitening(selected)
+        selection = AffineMap.from_arrays(np.eye(pooled.dimension)[:, columns])
+        encoder = [selection.compose_with(whitening)]
+        decoder = [fit_ridge_regression(whitening(selected.midpoints), pooled.midpoints)]
 
     held_out_counts = []
     train_datasets = []
@@ -138,6 +151,7 @@ def fit_source_model(
     return SourceModel(
         state_encoder=encoder,
         state_decoder=decoder,
+        columns=columns,
         is_image=is_image,
         feature_datasets=feature_datasets,
         held_out_counts=held_out_counts,

@@ -70,15 +70,31 @@ class MidpointTransitions:
         return self.midpoints - self.deltas / 2
 
     @cached_property
+    def next_observations(self) -> Array:
+        """The second observation x' of each transition, shape (n, p)."""
+        return self.midpoints + self.deltas / 2
+
+    @cached_property
+    def is_first(self) -> Array:
+        """For rows in time order, whether each follows a reset or a gap, shape (n,)."""
+        return np.diff(self.episode_index, prepend=-1) != 0
+
+    @cached_property
     def batch(self) -> TransitionBatch:
         """The same transitions as observations, actions and next observations."""
-        return TransitionBatch(self.observations, self.actions, self.midpoints + self.deltas / 2)
+        return TransitionBatch(self.observations, self.actions, self.next_observations)
 
     @cached_property
     def covariance(self) -> Array:
         """The covariance of x and x' pooled, shape (p, p)."""
         delta_moment = compute_second_moment(self.deltas.astype(np.float64))
         return compute_covariance(self.midpoints) + delta_moment / 4
+
+    @cached_property
+    def input_moments(self) -> tuple[Array, Array]:
+        """The mean (p + k,) and the covariance of [midpoint, action]."""
+        inputs = np.hstack([self.midpoints, self.actions])
+        return inputs.mean(axis=0), compute_covariance(inputs)
 
     def select_rows(self, rows: Array | slice) -> MidpointTransitions:
         """Select transitions by indices, a mask or a slice."""
@@ -90,6 +106,10 @@ class MidpointTransitions:
             self.episode_index[rows],
             self.is_initial[rows],
         )
+
+    def select_columns(self, columns: Array) -> MidpointTransitions:
+        """Keep the features of these indices."""
+        return replace(self, midpoints=self.midpoints[:, columns], deltas=self.deltas[:, columns])
 
     def group_by_action(self, group_count: int) -> list[Array]:
         """Partition the rows by discrete action, or by a continuous action's largest component.
@@ -116,7 +136,7 @@ class MidpointTransitions:
         """Map both observations of each transition by an MLP. Autograd can differentiate this."""
         if len(network) == 1:
             return self.apply_map(AffineMap(*network[0]))
-        inputs = np.concatenate([self.observations, self.batch.next_observations])
+        inputs = np.concatenate([self.observations, self.next_observations])
         outputs, next_outputs = anp.split(forward(network, inputs), 2)
         return replace(self, midpoints=(outputs + next_outputs) / 2, deltas=next_outputs - outputs)
 

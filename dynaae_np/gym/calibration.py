@@ -11,32 +11,29 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
-from tqdm import trange
 
 from dynaae_np.align_options import validate_align_options, validate_integer, validate_optional_type
 from dynaae_np.alignment.problem import MapType
-from dynaae_np.alignment.sampling import compute_extreme_action_fraction
 from dynaae_np.alignment.settings import AlignmentSettings, CalibrationSettings
 from dynaae_np.alignment.validation.behavior import (
-    compute_behavior_divergence,
     compute_initial_state_offset,
-    compute_termination_ratio,
 )
-from dynaae_np.alignment.validation.diagnoses import MISMATCH_CODES
 from dynaae_np.files import validate_array_size
-from dynaae_np.gym.exploration import ComposedPolicy, NoisyPolicy, make_reduced_random_policy
+from dynaae_np.gym.exploration import ComposedPolicy, NoisyPolicy
 from dynaae_np.gym.recorder import Recorder, open_recorder
 from dynaae_np.gym.rollouts import collect, open_single_environment
-from dynaae_np.gym.wrappers import Translated
 from dynaae_np.logs import (
     Transitions,
     fit_shared_action_encoder,
     prepare_datasets,
     select_columns_by_name,
 )
+from dynaae_np.mappings import ColumnMap
 from dynaae_np.policies import Policy, make_flat_policy, validate_callable
 from dynaae_np.report import Report
-from dynaae_np.translation import Alignment, require_aligned, run_alignment, translate_log
+from dynaae_np.revalidation import assess_translator
+from dynaae_np.runs import MAX_POLICY_NOISE, measure_action_noise, measure_change, translate_log
+from dynaae_np.translation import Alignment, require_aligned, run_alignment
 from dynaae_np.translator import Translator
 from dynaae_np.types import Generator
 
@@ -64,10 +61,10 @@ def calibrate_translator(
         **align_options: Passed to `align`, such as `map_actions` and `known_columns`.
 
     Returns:
-        A translator that passed validation, which includes a comparison of the policy's behavior.
+        A translator that passed validation, the best that it ran, with its estimated return.
 
     Raises:
-        AlignmentError: If the last translator fails validation.
+        AlignmentError: If the best translator fails validation.
         ValueError: If an argument is invalid.
         BaseException: Any exception, an interrupt too, has the target's logs so far as `logs`.
     """
@@ -88,42 +85,31 @@ def calibrate_translator(
         policy = make_flat_policy(policy, source_logs)
         align_options |= {"seed": seed, "policy": policy}
         validate_align_options(source_logs, [recorder.make_template_log()], **align_options)
-        noisy_policy, policy_log = NoisyPolicy.imitate_log(
-            policy, source_logs, options.policy_rows, rng
-        )
-        if noisy_policy.noise > options.max_logged_noise:
+        encoder = fit_shared_action_encoder(source_logs)
+        noises = [measure_action_noise(policy, log, encoder, rng) for log in source_logs]
+        if min(noises) > MAX_POLICY_NOISE:
             raise ValueError(
-                f"source: no log follows `policy` (noise={noisy_policy.noise:.2f}, threshold "
-                f"{options.max_logged_noise}); add one, or pass the source's environment"
+                f"source: no log follows `policy` (noise={min(noises):.2f}, threshold "
+                f"{MAX_POLICY_NOISE}); add one, or pass the source's environment"
             )
-        align_logs = partial(run_alignment, source_logs, **align_options)
-        first_log = recorder.record(exploration_policy, exploration_steps, _draw_seed(rng))
-        loop = _ClosedLoop(recorder, align_logs, first_log, policy_log, round_steps, rng)
+        noisy_policy = NoisyPolicy(policy, encoder, min(noises), rng)
+        policy_log = source_logs[int(np.argmin(noises))]
 
-        # A wrong map would make the policy's logs useless, so one round may explore again.
-        if options.max_rounds > 1:
-            has_misfit = _get_misfit(loop.alignment) > settings.thresholds.max_discrepancy
-            may_be_too_strong = align_options.get("map_actions") and exploration_policy is None
-            if may_be_too_strong and has_misfit:  # sensor gains can hide stronger motors
-                reduced = make_reduced_random_policy(first_log, options.reduced_amplitude, rng)
-                loop.try_other_first_log(recorder.record(reduced, round_steps, _draw_seed(rng)))
-            elif may_be_too_strong and _has_extreme_actions(loop.alignment):
-                loop.run_exploration_round(noisy_policy.sample_random_action)
-            elif has_misfit:  # a few long episodes can mislead the search
-                recorder.record(exploration_policy, round_steps, _draw_seed(rng))
-                loop.try_other_first_log(Transitions.concatenate(recorder.logs))
-        return require_aligned(loop.run_policy_rounds(noisy_policy))
+        recorder.record(exploration_policy, exploration_steps, _draw_seed(rng))
+        align_logs = partial(run_alignment, source_logs, recorder.logs, **align_options)
+        loop = _ClosedLoop(recorder, align_logs, noisy_policy, policy_log, round_steps, rng)
+        return require_aligned(loop.find_best_translator())
 
 
 class _ClosedLoop:
-    """The target's logs so far, and the latest alignment and translator.
+    """Lets translators compete by the return that the policy earns behind them.
 
     Args:
-        recorder: Runs policies in the target.
-        align_logs: `run_alignment`, with all arguments but the target's logs and `initial`.
-        first_log: The target's exploration log, which is aligned at once.
+        recorder: Runs policies in the target, and already holds the log of the exploration.
+        align_logs: `run_alignment` on the recorder's logs, with all arguments but `initial`.
+        policy: The source's policy, with the noise of `policy_log`.
         policy_log: The source's log of the policy.
-        round_steps: The number of steps in each later log.
+        round_steps: The number of steps in each run.
         rng: The source of the environment's seeds.
     """
 
@@ -131,112 +117,142 @@ class _ClosedLoop:
         self,
         recorder: Recorder,
         align_logs: Callable[..., Alignment],
-        first_log: Transitions,
+        policy: Policy,
         policy_log: Transitions,
         round_steps: int,
         rng: Generator,
     ) -> None:
         self.recorder = recorder
         self.align_logs = align_logs
+        self.policy = policy
         self.policy_log = policy_log
         self.round_steps = round_steps
         self.rng = rng
-        self.logs = [first_log]
-        self.alignment = align_logs(self.logs)
-        self.translator = self.alignment.attach_report()
-        self.settings = self.alignment.settings
-        self.rounds_left = self.settings.calibration.max_rounds
+        self.first_alignment = align_logs()
+        self.source = self.first_alignment.source  # it keeps the reward model
 
-    def try_other_first_log(self, log: Transitions) -> None:
-        """Count `log` as a round, and start again from it alone if that leaves less misfit."""
-        alignment = self.align_logs([log])
-        if _get_misfit(alignment) < _get_misfit(self.alignment):
-            self.logs = [log]
-            self.alignment = alignment
-            self.translator = alignment.attach_report()
-        self.rounds_left -= 1
+    def find_best_translator(self) -> Translator:
+        """Run a map and align again, until the interval decides or no round is left.
 
-    def run_exploration_round(self, policy: Policy) -> None:
-        """Run `policy` behind the translator, and align again without comparing its behavior."""
-        self._log_translated_policy(policy)
-        self.alignment = self.align_logs(self.logs, initial=self.translator)
-        self.translator = self.alignment.attach_report()
-        self.rounds_left -= 1
-
-    def run_policy_rounds(self, policy: Policy) -> Translator:
-        """Run the translated policy and align again, until the map settles or no round is left.
-
-        Each round trains another network, of which its predecessor's run says little. So a network
-        is judged by its own run, and has settled once two in succession pass.
+        A new map that barely differs from the one that ran takes over its runs. Any other must
+        run itself, so no translator is returned unmeasured.
         """
-        has_passed = False
-        for index in trange(self.rounds_left, desc="calibration rounds", disable=None, leave=False):
-            log = self._log_translated_policy(policy)
-            if self.alignment.result.map_type is MapType.NONLINEAR:
-                tested = self._report_behavior(log)
-                if (has_passed and tested.report.aligned) or index == self.rounds_left - 1:
-                    return tested
-                has_passed = bool(tested.report.aligned)
-
-            previous = self.translator
-            self.alignment = self.align_logs(self.logs, initial=previous)
-            self.translator = self._report_behavior(log)
-            change = _measure_change(previous, self.translator, log)
-            is_settled = change < self.settings.calibration.settled_change
-            is_network = self.alignment.result.map_type is MapType.NONLINEAR
-            if is_settled and not is_network and _is_conclusive(self.translator.report):
+        options = self.source.settings.calibration
+        alignment = self.first_alignment
+        translator = alignment.attach_report()
+        rounds_left = options.max_rounds
+        measured: list[Translator] = []
+        runs: list[Transitions] = []
+        is_settled = False
+        while rounds_left:
+            rounds_left -= 1
+            runs.append(self._run_policy(translator))
+            if not is_settled:
+                refit = self.align_logs(initial=translator)
+                translations = (
+                    translate_log(each, runs[-1]) for each in (translator, refit.translator)
+                )
+                is_settled = measure_change(*translations) < options.settled_change
+                alignment = refit if is_settled else alignment
+            # An affine map is more precise for each log, and so reads the run's rewards better.
+            reader = alignment if alignment.result.map_type is MapType.NONLINEAR else refit
+            translator = self._judge_runs(alignment, reader.translator, runs)
+            if not measured and rounds_left and _may_be_worse_than_none(alignment, translator):
+                rounds_left -= 1
+                measured.append(self._measure_identity(translator))
+            if _is_decided(translator.report, is_settled, self.source.settings):
                 break
-        return self.translator
+            if not is_settled and rounds_left:
+                measured.append(translator)
+                alignment, translator, runs = refit, refit.attach_report(), []
+        return _select_best([*measured, translator])
 
-    def _log_translated_policy(self, policy: Policy) -> Transitions:
-        """Add a log of the source's `policy` behind the translator. Return it without outliers."""
+    def _run_policy(self, translator: Translator) -> Transitions:
+        """Record the policy behind a translator, and return that log without its outliers."""
         dtype = np.result_type(self.policy_log.observations, np.float32)
-        wrapper = Translated(self.recorder.env, self.translator, dtype)
-        controller = ComposedPolicy(policy, wrapper.translate_observation, wrapper.translate_action)
-        self.logs.append(self.recorder.record(controller, self.round_steps, _draw_seed(self.rng)))
-        return _drop_outliers(self.logs[-1])
-
-    def _report_behavior(self, log: Transitions) -> Translator:
-        """Attach a report that compares the target's `log` with the policy's source log."""
-        alignment = self.alignment
-        settings = self.settings
-        source = alignment.source
-        expected = source.encode_log(self.policy_log, settings.sampling)
-        actual = translate_log(alignment.translator, log, source, settings.sampling)
-        offset = None
-        if alignment.result.map_type is MapType.LINEAR and source.scaler.is_vector:
-            first_log = _drop_outliers(self.logs[0])
-            first = translate_log(alignment.translator, first_log, source, settings.sampling)
-            offset = compute_initial_state_offset(source.datasets, first, settings)
-        return alignment.attach_report(
-            initial_state_offset=offset,
-            behavior_divergence=compute_behavior_divergence(expected, actual, settings),
-            termination_ratio=compute_termination_ratio(
-                self.policy_log.terminated, log.terminated, settings.calibration
-            ),
+        controller = translator.make_controller(
+            ComposedPolicy(self.policy, partial(np.asarray, dtype=dtype))
         )
+        log = self.recorder.record(controller, self.round_steps, _draw_seed(self.rng))
+        (screened_log,), _ = prepare_datasets("target", log)
+        return screened_log
+
+    def _judge_runs(
+        self, alignment: Alignment, reader: Translator, runs: list[Transitions]
+    ) -> Translator:
+        """Attach a report to the alignment's translator, with what `reader` sees in its runs."""
+        source = self.source
+        run = translate_log(reader, Transitions.concatenate(runs))
+        metrics = source.measure_run(run, self.policy_log)
+        if alignment.result.map_type is MapType.LINEAR and source.domain.is_vector:
+            first_log = translate_log(alignment.translator, alignment.target_logs[0])
+            first = source.domain.encode_log(first_log, source.settings.sampling)
+            offset = compute_initial_state_offset(source.domain.datasets, first, source.settings)
+            metrics["initial_state_offset"] = offset
+        return alignment.attach_report(**metrics)
+
+    def _measure_identity(self, fitted: Translator) -> Translator:
+        """Run the policy with no translator at all, between the columns of `fitted`."""
+        is_named = set(fitted.names or ()) == set(fitted.source_names or ())
+        identity = Translator(
+            ColumnMap.make_identity(fitted.observation_map.input_shape),
+            fitted.source_names if is_named else fitted.names,
+            fitted.source_names,
+        )
+        source = self.source
+        alignment = assess_translator(
+            identity,
+            source.logs,
+            self.recorder.logs[0],
+            seed=source.seed,
+            policy=source.policy,
+            settings=source.settings,
+        )
+        return self._judge_runs(alignment, identity, [self._run_policy(identity)])
 
 
-def _drop_outliers(log: Transitions) -> Transitions:
-    """Return the rows of a target's log that the alignment uses."""
-    (screened_log,), _ = prepare_datasets("target", log)
-    return screened_log
+def _may_be_worse_than_none(alignment: Alignment, translator: Translator) -> bool:
+    """Test whether a map has failed that changes some columns of a layout that was kept."""
+    rows = translator.report.sensors + translator.report.actuators
+    mapping = translator.observation_map
+    model = alignment.result.sensor_model
+    has_changes = (
+        model is not None
+        and model.is_layout_kept
+        and mapping.input_shape == mapping.output_shape
+        and any(row["status"] == "changed" for row in rows)
+    )
+    return has_changes and not translator.report.aligned
 
 
-def _get_misfit(alignment: Alignment) -> float:
-    return alignment.result.metrics.discrepancy or 0
+def _is_decided(report: Report, is_settled: bool, settings: AlignmentSettings) -> bool:
+    """Test whether more steps can neither improve the map much nor change its verdict."""
+    if report.estimated_return_interval is None:
+        return is_settled
+    low, high = report.estimated_return_interval
+    is_sufficient = bool(report.aligned) and low > settings.calibration.sufficient_return
+    return is_sufficient or (is_settled and high < settings.thresholds.min_return)
 
 
-def _has_extreme_actions(alignment: Alignment) -> bool:
-    """Test whether the first log's actions exceed the source's range, where its model errs."""
-    mapped = alignment.target.datasets[0].apply_action_map(alignment.result.candidate.action_map)
-    fraction = compute_extreme_action_fraction(mapped, alignment.source.datasets)
-    return fraction > alignment.settings.sampling.max_extreme_action_fraction
-
-
-def _is_conclusive(report: Report) -> bool:
-    """Test whether a report passes, or fails only for reasons that more steps cannot remove."""
-    return report.aligned or all(each["code"] in MISMATCH_CODES for each in report.diagnoses)
+def _select_best(translators: list[Translator]) -> Translator:
+    """Return the last, which had the most data, unless another has done clearly better."""
+    latest = translators[-1].report
+    _, high = latest.estimated_return_interval or (0, np.inf)
+    better = [
+        each
+        for each in translators
+        if (each.report.estimated_return or 0) > high
+        or (
+            each.report.aligned
+            and not latest.aligned
+            and not latest.measures.get("uniqueness", 0) > 1
+        )
+    ]
+    return max(
+        reversed(better),
+        key=lambda each: each.report.estimated_return or 0,
+        default=translators[-1],
+    )
 
 
 def _draw_seed(rng: Generator) -> int:
@@ -258,17 +274,3 @@ def _get_source_logs(
         source_policy = ComposedPolicy(noisy_policy, flatten)
         policy_log = collect(env, settings.source_steps, source_policy, _draw_seed(rng))
         return [random_log, policy_log]
-
-
-def _measure_change(previous: Translator, translator: Translator, log: Transitions) -> float:
-    """Compute the RMS difference of two translators on `log`, in standard deviations."""
-    pairs = [(previous(log.observations), translator(log.observations))]
-    if previous.action_map and translator.action_map:
-        pairs.append((previous.action_map(log.actions), translator.action_map(log.actions)))
-    old, new = (
-        np.hstack([each.reshape(len(log), -1) for each in arrays])
-        for arrays in zip(*pairs, strict=True)
-    )
-    variances = new.var(axis=0)
-    is_varying = variances > 0
-    return float(np.mean((new - old)[:, is_varying] ** 2 / variances[is_varying])) ** 0.5

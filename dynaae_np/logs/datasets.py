@@ -17,7 +17,7 @@ from dynaae_np.logs.transitions import (
     get_discrete_actions,
     get_sensor_names,
 )
-from dynaae_np.types import Generator, TransitionBatch
+from dynaae_np.types import Array, Generator, TransitionBatch
 
 
 def prepare_datasets(name: str, datasets: Any) -> tuple[list[Transitions], str]:
@@ -102,6 +102,18 @@ def encode_logs(
     return scaler, batches
 
 
+def _drop_rows(log: Transitions, is_dropped: Array) -> Transitions:
+    """Drop rows. A fall often ends in outliers, so its episode's last kept row then terminates."""
+    if log.terminated is not None:
+        is_fall = np.isin(log.episode_index, log.episode_index[log.terminated])
+        order = log.get_time_order()
+        order = order[~is_dropped[order]]
+        is_last = np.zeros(len(log), bool)
+        is_last[order] = np.diff(log.episode_index[order], append=np.inf) != 0
+        log = log.replace(terminated=is_fall & is_last)
+    return log.take(~is_dropped)
+
+
 def _drop_outlier_rows(name: str, log: Transitions) -> Transitions:
     """Screen the sensors and continuous actions. A rare discrete action is valid at any value."""
     is_discrete = log.discrete_actions
@@ -111,7 +123,7 @@ def _drop_outlier_rows(name: str, log: Transitions) -> Transitions:
     if not is_discrete:
         is_outlier |= detect_outlier_rows(log.actions)
     if is_outlier.any():
-        log = log.take(~is_outlier)
+        log = _drop_rows(log, is_outlier)
     validate_no_sentinels(name, log.observations)
     validate_no_sentinels(name, log.next_observations)
     if not is_discrete:

@@ -1,5 +1,6 @@
 """Scaling of observations to the features that the networks see."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -92,8 +93,7 @@ class ObservationScaler:
     @property
     def is_vector(self) -> bool:
         """Whether an observation is a few individually meaningful sensors, and not an image."""
-        limit = MAX_VECTOR_DIMENSION if self.mean.ndim < 2 else MAX_GRID_DIMENSION
-        return self.mean.size <= limit
+        return is_vector_shape(self.shape)
 
     def transform(self, observations: Array, rows: Array | None = None) -> Array:
         """Convert observations to float32 features whose mean variance is 1.
@@ -117,6 +117,11 @@ class ObservationScaler:
     def inverse_transform(self, features: Array) -> Array:
         """Convert features (n, feature_count) to observations (n, *shape)."""
         return (features @ self.inverse_projection).reshape(-1, *self.shape) + self.mean
+
+
+def is_vector_shape(shape: tuple[int, ...]) -> bool:
+    """Test whether an observation of this shape is small enough to be individual sensors."""
+    return math.prod(shape) <= (MAX_VECTOR_DIMENSION if len(shape) < 2 else MAX_GRID_DIMENSION)
 
 
 def _subtract_mean(observations: Array, mean: Array) -> Array:

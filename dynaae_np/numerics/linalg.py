@@ -10,6 +10,18 @@ def append_column(matrix: Array, value: float) -> Array:
     return np.pad(matrix, ((0, 0), (0, 1)), constant_values=value)
 
 
+def standardize_columns(values: Array) -> Array:
+    """Give each column of `values` (n, p) a mean of 0 and a variance of 1, or 0 if constant."""
+    centered = values - values.mean(axis=0, dtype=np.float64)
+    stds = centered.std(axis=0)
+    return centered * np.divide(1, stds, out=np.zeros_like(stds), where=np.ptp(values, axis=0) > 0)
+
+
+def compute_rms(values: Array) -> Array:
+    """Compute the root mean square of each column of `values`, shape (n, p)."""
+    return np.sqrt(np.mean(np.square(values), axis=0))
+
+
 def compute_second_moment(left: Array, right: Array | None = None) -> Array:
     """Compute the uncentered moment `left.T @ right / n`.
 

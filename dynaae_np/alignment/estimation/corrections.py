@@ -36,13 +36,16 @@ class CorrectionSpace:
 
     @classmethod
     def for_columns(cls, source: SourceModel) -> CorrectionSpace:
-        """Make the space of a gain and an offset for each of the source's features."""
-        dimension = source.pooled_features.dimension
-        identity: MLPParameters = [AffineMap.make_identity(dimension)]
-        mask = _make_mask(np.eye(dimension, dtype=bool), source.action_dimension)
-        encoder = AffineMap(*source.state_encoder[0])
+        """Make the space of a gain and an offset for each of the source's `columns`."""
+        selection = np.eye(source.pooled_features.dimension)[:, source.columns]
+        to_features = AffineMap.from_arrays(selection.T)
         return cls(
-            mask, identity, identity, encoder, source.feature_datasets, source.held_out_counts
+            _make_mask(np.eye(len(source.columns), dtype=bool), source.action_dimension),
+            [AffineMap.from_arrays(selection)],
+            [to_features],
+            to_features.compose_with(AffineMap(*source.state_encoder[0])),
+            [each.select_columns(source.columns) for each in source.feature_datasets],
+            source.held_out_counts,
         )
 
     @classmethod
@@ -90,10 +93,10 @@ class CorrectionSpace:
         input_indices, output_indices = self.parameter_indices
         return stds[output_indices] / stds[input_indices]
 
-    def fix_gains(self, columns: list[int]) -> CorrectionSpace:
-        """Return the subspace that keeps the gains of these columns of y."""
+    def add_terms(self, is_free: Array) -> CorrectionSpace:
+        """Return the space in which coordinate i also feeds j, wherever `is_free[i, j]`."""
         mask = self.mask.copy()
-        mask[columns, columns] = False
+        mask[: self.dimension, : self.dimension] |= is_free
         return replace(self, mask=mask)
 
     def fix_coordinates(self) -> CorrectionSpace:
@@ -106,12 +109,6 @@ class CorrectionSpace:
         """Return the subspace that does not change actions."""
         mask = self.mask.copy()
         mask[:, self.dimension :] = False
-        return replace(self, mask=mask)
-
-    def fix_action_offsets(self) -> CorrectionSpace:
-        """Return the subspace that does not shift actions."""
-        mask = self.mask.copy()
-        mask[-1, self.dimension :] = False
         return replace(self, mask=mask)
 
     def make_matrix(self, parameters: Array) -> Array:

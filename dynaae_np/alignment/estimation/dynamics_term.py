@@ -77,6 +77,17 @@ class DynamicsTerm:
         sizes = np.array([len(rows) for rows in groups])
         return compute_error_factor(np.array(sums) * self.space.parameter_scales, sizes)
 
+    def compute_term_slopes(self) -> tuple[Array, Array]:
+        """Return the mean and variance of the gradient of each coordinate's weights, (c, c)."""
+        inputs, gradients = (
+            factor[:, :, : self.space.dimension]
+            for factor in self._factor_scores(slice(None), None)
+        )
+        inputs[0] -= inputs[0].mean(axis=0)  # the offsets absorb the mean
+        row_count = len(self.transitions)
+        slopes = np.sum(inputs.mT @ gradients, axis=0) / row_count
+        return slopes, np.sum(inputs.mT**2 @ gradients**2, axis=0) / row_count
+
     def compute_value_and_gradient(self, parameters: Array) -> tuple[float, Array]:
         """Compute the mean cost of a row, and its gradient with respect to `parameters`, (q,)."""
         coordinate_map, action_map = self.space.split_matrix(self.space.make_matrix(parameters))

@@ -48,12 +48,12 @@ class Estimate(NamedTuple):
 
     Attributes:
         matrix: The correction I + D, shape (m, m).
-        error_matrices: Random draws of its error, each a D to apply after it, shape (count, m, m).
+        covariance: That of its error, as the q parameters of a correction to apply after it.
         discrepancy: The result of `DiscrepancyTest.measure`.
     """
 
     matrix: Array
-    error_matrices: Array
+    covariance: Array
     discrepancy: float
 
 
@@ -64,14 +64,14 @@ class _Reference(NamedTuple):
         bias: The parameters that the model prefers, shape (q,).
         bias_errors: Two possible errors of `bias` on other rows, shape (2, q).
         sampling_errors: A factor of its covariance when episodes are resampled, shape (G, q).
-        residual_sizes: See `DynamicsTerm`.
+        term: That of its rows, corrected by `bias`.
         discrepancy_test: Compares a target's residuals with those of these rows.
     """
 
     bias: Array
     bias_errors: Array
     sampling_errors: Array
-    residual_sizes: Array
+    term: DynamicsTerm
     discrepancy_test: DiscrepancyTest
 
 
@@ -151,12 +151,12 @@ class Estimator:
                 break
         return matrix
 
-    def estimate(self, targets: list[MidpointTransitions], max_steps: int) -> Estimate:
+    def estimate(self, targets: list[MidpointTransitions]) -> Estimate:
         """Estimate the correction of shuffled datasets that are nearly correct, in coordinates."""
         options = self.options
         targets = [self._add_noise(target, options.delta_noise) for target in targets]
         matrix = self.space.make_matrix(np.zeros(self.space.parameter_count))
-        for _ in range(max_steps):
+        for _ in range(options.max_steps):
             corrected = [self.space.apply_matrix(target, matrix) for target in targets]
             fits = [self._fit_dynamics(dataset) for dataset in corrected]
             moments = [each for dataset in corrected for each in self._compare_moments(dataset)]
@@ -169,10 +169,40 @@ class Estimator:
 
         weights = [np.trace(fit.evidence.information) + EPSILON for fit in fits]
         discrepancy = float(np.average([fit.discrepancy for fit in fits], weights=weights))
-        errors = self._sample_errors(evidence, moments, discrepancy)
-        identity = np.eye(len(matrix), dtype=np.float32)
-        error_matrices = np.array([self.space.make_matrix(error) - identity for error in errors])
-        return Estimate(matrix, error_matrices, discrepancy)
+        return Estimate(
+            matrix, self._compute_covariance(evidence, moments, discrepancy), discrepancy
+        )
+
+    def measure_discrepancy(self, targets: list[MidpointTransitions]) -> float:
+        """Measure the misfit of shuffled datasets in coordinates, with no further correction."""
+        discrepancies = []
+        for target in targets:
+            reference, term = self._make_target_term(
+                self._add_noise(target, self.options.delta_noise)
+            )
+            term = self._correct_term(term, reference.bias)
+            discrepancies.append(reference.discrepancy_test.measure(term))
+        return float(np.average(discrepancies, weights=[len(target) for target in targets]))
+
+    def score_terms(self, target: MidpointTransitions) -> Array:
+        """Estimate the nats that each further weight between coordinates would gain, (c, c).
+
+        This is Rao's score test, less the slope that the model has on the source's own rows.
+        """
+        reference, term = self._make_target_term(self._add_noise(target, self.options.delta_noise))
+        slopes, variances = self._correct_term(term, reference.bias).compute_term_slopes()
+        source_slopes, _ = reference.term.compute_term_slopes()
+        return (slopes - source_slopes) ** 2 / (2 * variances + EPSILON)
+
+    def _make_target_term(self, target: MidpointTransitions) -> tuple[_Reference, DynamicsTerm]:
+        """Return the nearest source dataset's fit, and the term of enough of the target's rows."""
+        source_index = find_nearest_dataset(self.space.references, target, self.settings)
+        row_count = max(
+            self.options.min_rows, self.options.rows_per_parameter * self.space.parameter_count
+        )
+        sample = drop_extreme_actions(target, self.space.references, self.settings.sampling)
+        term = self._make_term(sample.select_rows(slice(row_count)))
+        return self._get_reference(source_index), term
 
     def _compare_moments(self, target: MidpointTransitions) -> list[MomentConditions]:
         """Compare all rows, and if possible the initial ones, with the nearest source dataset's."""
@@ -188,13 +218,7 @@ class Estimator:
 
     def _fit_dynamics(self, target: MidpointTransitions) -> _DynamicsFit:
         """Minimize a dataset's likelihood cost, and find how far to trust the minimum."""
-        source_index = find_nearest_dataset(self.space.references, target, self.settings)
-        reference = self._get_reference(source_index)
-        row_count = max(
-            self.options.min_rows, self.options.rows_per_parameter * self.space.parameter_count
-        )
-        sample = drop_extreme_actions(target, self.space.references, self.settings.sampling)
-        term = self._make_term(sample.select_rows(slice(row_count)))
+        reference, term = self._make_target_term(target)
         row_count = len(term.transitions)
         minimum = self._minimize(term)
 
@@ -217,7 +241,7 @@ class Estimator:
         bias_gradients = reference.bias_errors @ minimum.hessian
         covariance += bias_gradients.T @ bias_gradients
         # The source's residuals are the model's errors. Any excess in the target is real noise.
-        ratios = reference.residual_sizes / (term_at_minimum.residual_sizes + EPSILON)
+        ratios = reference.term.residual_sizes / (term_at_minimum.residual_sizes + EPSILON)
         model_error_fraction = float(np.mean(np.minimum(ratios, 1) ** 2))
         return _DynamicsFit(
             self._weigh_minimum(minimum, reference.bias, covariance, model_error_fraction),
@@ -324,26 +348,24 @@ class Estimator:
         term = self._correct_term(term, bias)
         sampling_errors = np.linalg.solve(hessian, term.gradient_error_factor.T).T
         test = DiscrepancyTest(term, self.settings.discrepancy)
-        return _Reference(bias, bias_errors, sampling_errors, term.residual_sizes, test)
+        return _Reference(bias, bias_errors, sampling_errors, term, test)
 
-    def _sample_errors(
+    def _compute_covariance(
         self, evidence: Evidence, moments: list[MomentConditions], discrepancy: float
     ) -> Array:
-        """Draw errors of the parameters, shape (count, q)."""
-        count = self.options.error_sample_count
+        """Compute the covariance of the parameters' errors, shape (q, q)."""
         # Rounding can take a direction of an ill-conditioned sum below the prior's information.
         eigenvalues, eigenvectors = np.linalg.eigh(evidence.information)
-        stds = np.maximum(eigenvalues, 1 / self.options.prior_variance) ** -0.5
-        errors = self.rng.normal(0, stds, (count, len(stds))) @ eigenvectors.T
+        variances = 1 / np.maximum(eigenvalues, 1 / self.options.prior_variance)
+        covariance = (eigenvectors * variances) @ eigenvectors.T
 
         # Where the dynamics misfit, they cannot overrule the moments, so disagreement is error.
         doubt = min(discrepancy / self.options.untrusted_discrepancy, 1)
         for conditions in moments:
             unbiased = replace(conditions, bias_variances=np.zeros_like(conditions.residuals))
             disagreement = combine_evidence([unbiased.weigh()], self.options.prior_variance).solve()
-            factors = self.rng.normal(0, doubt / len(moments) ** 0.5, count)
-            errors += np.outer(factors, disagreement)
-        return errors
+            covariance += doubt**2 / len(moments) * np.outer(disagreement, disagreement)
+        return covariance
 
 
 def _measure_step(step: Array, evidence: Evidence) -> float:

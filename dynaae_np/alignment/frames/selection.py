@@ -26,8 +26,8 @@ from dynaae_np.alignment.frames.source import FrameSource, concatenate_logs, gen
 from dynaae_np.alignment.frames.validation import validate_frame_map
 from dynaae_np.alignment.problem import MapType
 from dynaae_np.alignment.settings import AlignmentSettings
+from dynaae_np.alignment.validation.checks import PASSING_SCORE, run_checks
 from dynaae_np.alignment.validation.metrics import ValidationMetrics, compute_tail_growth
-from dynaae_np.alignment.validation.thresholds import PASSING_SCORE, compute_score, is_aligned
 from dynaae_np.alignment.whitening import fit_zca_whitening
 from dynaae_np.logs import ActionEncoder, Transitions
 from dynaae_np.mappings import ColumnMap, ObservationMap
@@ -110,7 +110,7 @@ def select_frame_map(
     identity_sources, linear_sources = tee(problem.generate_sources())
     results: list[Iterator[FrameResult]] = []
     if map_type is not MapType.LINEAR and source_shape == target_shape:
-        identity = _make_identity_map(source_shape)
+        identity = ColumnMap.make_identity(source_shape)
         results.append(_validate_given_map(problem, each, identity) for each in identity_sources)
     if map_type is not MapType.IDENTITY:
         results.append(_generate_linear_maps(problem, linear_sources, initial, rng))
@@ -131,15 +131,12 @@ def _select_result(results: Iterator[FrameResult], settings: AlignmentSettings) 
         is_identity = isinstance(result.observation_map, ColumnMap)
         bias = result.metrics.implied_action_bias or 0
         is_improvable = is_identity and bias > settings.frames.max_identity_bias
-        if is_aligned(result.metrics, settings) and not is_improvable:
+        if run_checks(result.metrics, settings.thresholds).is_aligned and not is_improvable:
             return result
         earlier_results.append(result)
-    return max(earlier_results, key=lambda result: compute_score(result.metrics, settings))
-
-
-def _make_identity_map(shape: tuple[int, ...]) -> ColumnMap:
-    indices = np.arange(np.prod(shape))
-    return ColumnMap(indices, np.ones(len(indices)), np.zeros(len(indices)), shape, shape)
+    return max(
+        earlier_results, key=lambda result: run_checks(result.metrics, settings.thresholds).score
+    )
 
 
 def _validate_given_map(
@@ -174,7 +171,9 @@ def _generate_linear_maps(
         (best_map, metrics), *competitors = results
 
         # The ambiguity exceeds 1 if a competitor passes validation too.
-        scores = [compute_score(each.metrics, problem.settings) for each in competitors]
+        scores = [
+            run_checks(each.metrics, problem.settings.thresholds).score for each in competitors
+        ]
         metrics = replace(metrics, ambiguity=max(scores, default=0) / PASSING_SCORE)
         if not problem.has_policy_log:
             # The policy may go anywhere, and the map cannot draw states that no log has.

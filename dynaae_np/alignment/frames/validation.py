@@ -57,10 +57,11 @@ def validate_frame_map(
 
     return ValidationMetrics(
         validation_row_count=min(len(rows), len(source.validation_rows)),
-        ambiguity=0.0,
         policy_error=policy_error,
-        pixel_error_ratio=comparison.pixel_error / (reference.pixel_error + floor),
-        difference_error_ratio=comparison.difference_error / (reference.difference_error + floor),
+        frame_error_ratio=max(
+            comparison.pixel_error / (reference.pixel_error + floor),
+            comparison.difference_error / (reference.difference_error + floor),
+        ),
         difference_gain_error=abs(comparison.difference_gain / reference.difference_gain - 1),
         implied_action_bias=excess_bias,
         implied_action_noise=noise,

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dynaae_np.alignment.columns import match_moments
 from dynaae_np.alignment.maps.column_statistics import compute_actuator_statistics, keep_near_best
 from dynaae_np.alignment.problem import AlignmentProblem
 from dynaae_np.alignment.sampling import find_similar_behavior
@@ -11,7 +12,6 @@ from dynaae_np.alignment.whitening import estimate_signal_subspace
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.graduated_assignment import (
     ColumnStatistics,
-    compute_assignment_cost,
     solve_signed_assignment,
 )
 from dynaae_np.types import Generator
@@ -38,22 +38,9 @@ def list_action_maps(
         *statistics, actuators.list_allowed_pairs(), problem.settings.graduated_assignment, rng
     )
     return [
-        actuators.match_moments(target.actions, dataset.actions, each.indices, each.signs)
+        match_moments(target.actions, dataset.actions, each.indices, each.signs)
         for each in keep_near_best(assignments, options.max_action_maps, options)
     ]
-
-
-def are_actuators_rewired(source: SourceModel, problem: AlignmentProblem, rng: Generator) -> bool:
-    """Test whether another order or other signs match the statistics better, beyond their noise."""
-    assert problem.actuators is not None
-    settings = problem.settings
-    _, _, statistics = _describe_actuators(source, problem)
-    best, *_ = solve_signed_assignment(
-        *statistics, problem.actuators.list_allowed_pairs(), settings.graduated_assignment, rng
-    )
-    count = len(best.indices)
-    identity_cost = compute_assignment_cost(*statistics, np.arange(count), np.ones(count))
-    return identity_cost > settings.permutation.max_cost_ratio * best.cost
 
 
 def _describe_actuators(

@@ -80,24 +80,27 @@ def compute_actuator_statistics(
 
 
 def compute_correlation_costs(
-    source: MidpointTransitions, target: MidpointTransitions, settings: AlignmentSettings
-) -> Array:
-    """Compute -log p of each mapped target row (n,), under the source's correlations.
+    source: MidpointTransitions, targets: list[MidpointTransitions], settings: AlignmentSettings
+) -> list[Array]:
+    """Compute -log p of the rows (n,) of each mapped target, under the source's correlations.
 
     The model is Student's t of the standardized midpoints, deltas and actions. No gain or offset
     changes these costs, so two assignments that differ by an exact symmetry tie.
     """
     options = settings.permutation
-    source_variables, variables = (
+    source_variables, *target_variables = (
         _standardize_robustly(np.hstack([each.midpoints, each.deltas, each.actions]), options)
-        for each in (source, target)
+        for each in (source, *targets)
     )
-    ridge = options.precision_ridge * np.eye(variables.shape[1])
-    precision = np.linalg.inv(compute_second_moment(source_variables) + ridge)
-    distances = np.vecdot(variables @ precision, variables)
-    _, log_volume = np.linalg.slogdet(compute_second_moment(variables) + ridge)  # the Jacobian term
+    ridge = options.precision_ridge * np.eye(source_variables.shape[1])
+    precision = np.linalg.inv(compute_second_moment(source_variables) + ridge).astype(np.float32)
     nu = settings.student_t.degrees_of_freedom
-    return ((nu + len(precision)) * np.log(nu + distances) - log_volume) / 2
+    costs = []
+    for variables in target_variables:
+        distances = np.vecdot(variables @ precision, variables)
+        _, log_volume = np.linalg.slogdet(compute_second_moment(variables) + ridge)  # the Jacobian
+        costs.append(((nu + len(precision)) * np.log(nu + distances) - log_volume) / 2)
+    return costs
 
 
 def keep_near_best(

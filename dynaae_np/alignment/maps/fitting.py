@@ -1,24 +1,31 @@
 """From a rough map to a precise one with errors, and the comparison of maps on held-out rows."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from dynaae_np.alignment.columns import decompose_permutation_map
 from dynaae_np.alignment.estimation.corrections import CorrectionSpace
 from dynaae_np.alignment.estimation.estimator import Estimator
+from dynaae_np.alignment.estimation.unchanged import EntryKind, select_unchanged_entries
+from dynaae_np.alignment.maps.entries import ColumnBlock, Entry, linearize_entries, set_entries
 from dynaae_np.alignment.networks import compose_networks
 from dynaae_np.alignment.prediction_error import PredictionErrorObjective, find_nearest_dataset
 from dynaae_np.alignment.problem import AlignmentProblem, CandidateMap, MapType
-from dynaae_np.alignment.sampling import drop_superseded_datasets, is_random_behavior
+from dynaae_np.alignment.sampling import is_random_behavior
 from dynaae_np.alignment.source_model import SourceModel
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.affine import AffineMap
-from dynaae_np.numerics.linalg import append_column, compute_second_moment
+from dynaae_np.numerics.linalg import compute_matrix_power
 from dynaae_np.numerics.regression import fit_ridge_regression
 from dynaae_np.numerics.resampling import approximate_t_quantile, compute_mean_error_factor
 from dynaae_np.types import EPSILON, Array, Generator, MLPParameters
+
+ERROR_SAMPLE_COUNT = 128  # gives each standard error to within 6%
+MIN_ALLOWANCE = 0.002  # in standard deviations; no policy notices a few times this
+PHYSICS_ALLOWANCE = 0.1  # in standard deviations; a gain or an offset absorbs this much of physics
+FULL_ALLOWANCE_DISCREPANCY = 0.15  # in nats; a robot that is a fifth heavier leaves this
 
 
 @dataclass(frozen=True)
@@ -30,8 +37,9 @@ class FittedMap:
         candidate: The map to the coordinates of `space`. Its action map is the estimated one,
             whether or not the user asked for it.
         space: The corrections that stay within the family.
-        error_matrices: Random draws of its error, as in `Estimate`.
+        error_matrices: Random draws of its error, each a D to apply after it, (count, m, m).
         discrepancy: The systematic misfit that remains, in nats for each transition.
+        unchanged: The entries that have exactly their unchanged value.
         finalists: The local minima of the search, best first, before the best was refined.
     """
 
@@ -40,6 +48,7 @@ class FittedMap:
     space: CorrectionSpace
     error_matrices: Array
     discrepancy: float
+    unchanged: tuple[Entry, ...] = ()
     finalists: tuple[CandidateMap, ...] = ()
 
     @property
@@ -51,12 +60,10 @@ class FittedMap:
         """Map the target's transitions to the source's states and actions."""
         return self.candidate.apply(transitions).apply_map(self.space.to_states)
 
-    def compute_column_errors(self, target: MidpointTransitions) -> Array:
-        """Compute the RMS error of each coordinate and each action on `target`, shape (c + k,)."""
-        mapped = self.candidate.apply(target)
-        moment = compute_second_moment(append_column(np.c_[mapped.midpoints, mapped.actions], 1))
-        squared_errors = np.sum(self.error_matrices * (moment @ self.error_matrices), axis=1)
-        return np.sqrt(squared_errors.mean(axis=0)[:-1])
+    @property
+    def unchanged_kinds(self) -> set[EntryKind]:
+        """The kinds of which at least one entry is unchanged."""
+        return {entry.kind for entry in self.unchanged}
 
 
 class CostComparison(NamedTuple):
@@ -84,21 +91,16 @@ def improve_rough_map(
     rng: Generator,
 ) -> CandidateMap:
     """Apply `Estimator.improve_rough_start` to a map to the coordinates of `space`."""
-    estimator, targets = _prepare_estimation(source, problem, space, start, rng)
+    space = space if problem.actuators else space.fix_actions()
+    estimator, datasets = _prepare_estimation(source, problem, space, rng)
+    targets = [start.apply(dataset) for dataset in datasets]
     return _apply_correction(start, space, estimator.improve_rough_start(targets))
 
 
-def estimate_map(
-    source: SourceModel,
-    problem: AlignmentProblem,
-    map_type: MapType,
-    space: CorrectionSpace,
-    start: CandidateMap,
-    rng: Generator,
-    *,
-    is_follow_up: bool = False,
-) -> FittedMap:
-    """Apply `Estimator.estimate` to a map.
+class MapEstimation:
+    """The precise estimate of a map in which every gain and offset is free.
+
+    The actuators' are among them, so that a weak motor cannot pass for a sensor's gain.
 
     Args:
         source: The source's model.
@@ -107,77 +109,85 @@ def estimate_map(
         space: The corrections that stay within that family.
         start: A map to the coordinates of `space`, in the basin of the solution.
         rng: The source of all randomness.
-        is_follow_up: Whether `start` is an estimate itself, with a slight change.
-    """
-    estimator, targets = _prepare_estimation(source, problem, space, start, rng)
-    options = problem.settings.estimation
-    max_steps = options.max_follow_up_steps if is_follow_up else options.max_steps
-    estimate = estimator.estimate(targets, max_steps)
-    candidate = _apply_correction(start, space, estimate.matrix)
-    return FittedMap(map_type, candidate, space, estimate.error_matrices, estimate.discrepancy)
-
-
-class ActuatorTest(NamedTuple):
-    """The comparison of estimated actuators with the nearest that have unit gains and no offsets.
 
     Attributes:
-        unit_map: The map of those.
-        is_different: Whether an actuator differs from them significantly.
-        is_large: Whether one differs by enough to matter, significantly or not.
-        credibility: From 0 if the differences are the size of noise, towards 1.
+        fit: The estimate.
     """
 
-    unit_map: AffineMap
-    is_different: bool
-    is_large: bool
-    credibility: float
+    def __init__(
+        self,
+        source: SourceModel,
+        problem: AlignmentProblem,
+        map_type: MapType,
+        space: CorrectionSpace,
+        start: CandidateMap,
+        rng: Generator,
+    ) -> None:
+        self.problem = problem
+        self.rng = rng
+        self.space = space if problem.actuators else space.fix_actions()
+        self.estimator, self.datasets = _prepare_estimation(source, problem, self.space, rng)
+        estimate = self.estimator.estimate([start.apply(each) for each in self.datasets])
+        self.covariance = estimate.covariance
+        candidate = _apply_correction(start, self.space, estimate.matrix)
+        errors = self._sample_errors(estimate.covariance)
+        self.fit = FittedMap(map_type, candidate, self.space, errors, estimate.discrepancy)
+
+    def keep_unchanged(self, sensors: ColumnBlock | None = None) -> FittedMap:
+        """Apply `select_unchanged_entries` to the actuators, and to the sensors of a sparse map."""
+        network, action_map = self.fit.candidate
+        sensor_entries = sensors.list_entries(AffineMap(*network[0])) if sensors else []
+        action_entries = []
+        if pairing := self.problem.actuators:
+            inputs = np.abs(action_map.weights).argmax(axis=0)
+            actuators = ColumnBlock(pairing, np.arange(len(inputs)), inputs, is_actuators=True)
+            action_entries = actuators.list_entries(action_map)
+        entries = sensor_entries + action_entries
+        if not entries:
+            return self.fit
+
+        conditions = linearize_entries(entries, AffineMap(*network[-1]), action_map, self.space)
+        excess = self.fit.discrepancy - self.problem.settings.thresholds.max_discrepancy
+        allowance = PHYSICS_ALLOWANCE * np.clip(excess / FULL_ALLOWANCE_DISCREPANCY, 0, 1) ** 0.5
+        allowance = max(allowance, MIN_ALLOWANCE)
+        decision = select_unchanged_entries(conditions, self.covariance, allowance)
+        correction = self.space.make_matrix(decision.correction)
+        network, action_map = _apply_correction(self.fit.candidate, self.space, correction)
+
+        train = self.problem.split.train
+        sensor_flags, action_flags = np.split(decision.is_unchanged, [len(sensor_entries)])
+        sensor_entries = list(compress(sensor_entries, sensor_flags))
+        action_entries = list(compress(action_entries, action_flags))
+        if sensors:
+            center = train.midpoints.mean(axis=0)
+            network = [set_entries(AffineMap(*network[0]), sensor_entries, center)]
+        action_map = set_entries(action_map, action_entries, train.actions.mean(axis=0))
+        candidate = CandidateMap(network, action_map)
+        return replace(
+            self.fit,
+            candidate=candidate,
+            error_matrices=self._sample_errors(decision.covariance),
+            discrepancy=self.estimator.measure_discrepancy(
+                [candidate.apply(each) for each in self.datasets]
+            ),
+            unchanged=(*sensor_entries, *action_entries),
+        )
+
+    def score_terms(self) -> Array:
+        """Apply `Estimator.score_terms` to the longest of the target's datasets."""
+        return self.estimator.score_terms(self.fit.candidate.apply(max(self.datasets, key=len)))
+
+    def _sample_errors(self, covariance: Array) -> Array:
+        """Draw the `error_matrices` of a fit, from the covariance of its parameters."""
+        draws = self.rng.standard_normal((ERROR_SAMPLE_COUNT, len(covariance)))
+        errors = draws @ compute_matrix_power(covariance, 0.5)
+        identity = np.eye(len(self.space.mask), dtype=np.float32)
+        return np.array([self.space.make_matrix(error) - identity for error in errors])
 
 
-def compare_with_unit_actuators(fit: FittedMap, problem: AlignmentProblem) -> ActuatorTest:
-    """Test the action map of a fit in which the actuators' gains and offsets were free."""
-    unit_map = _round_action_map(fit.candidate.action_map, problem)
-    differences, z_scores = _compare_action_maps(fit, unit_map, problem)
-    is_large = differences > problem.settings.thresholds.max_action_difference
-    options = problem.settings.selection
-    levels = np.where(is_large, options.large_difference_level, options.significance_level)
-    is_rescaled = problem.map_actions and differences.max() > options.max_unit_action_difference
-    is_different = np.any(z_scores > levels) or is_rescaled
-    credibility = np.sqrt(1 - 1 / max(np.mean(z_scores**2), 1))
-    return ActuatorTest(unit_map, bool(is_different), bool(is_large.any()), float(credibility))
-
-
-def settle_actuators(
-    source: SourceModel,
-    problem: AlignmentProblem,
-    start: CandidateMap,
-    free: FittedMap,
-    rng: Generator,
-) -> FittedMap:
-    """Estimate a map again with unit actuators, unless they differ from those.
-
-    The actuators are always in the first model, so that a weak motor cannot pass for a sensor's
-    gain. They may differ although that is not significant, so the change counts as error.
-
-    Args:
-        source: The source's model.
-        problem: The target's transitions.
-        start: The map from which `free` was estimated.
-        free: The fit with free gains and offsets of the actuators.
-        rng: The source of all randomness.
-    """
-    test = compare_with_unit_actuators(free, problem)
-    if test.is_different:
-        return _settle_action_offsets(source, problem, free, rng)
-    space = free.space.fix_actions()
-    # The sensors may have drifted with the actuators, along a direction that nothing determines.
-    networks = [start.network] if test.is_large else [start.network, free.candidate.network]
-    starts = [CandidateMap(network, test.unit_map) for network in networks]
-    start, *_ = rank_candidates(source, problem, space, starts)
-    fixed = estimate_map(
-        source, problem, free.map_type, space, start, rng, is_follow_up=not test.is_large
-    )
-    change = compute_difference_matrix(fixed.candidate, free.candidate, problem.split.train)
-    return replace(fixed, error_matrices=fixed.error_matrices + test.credibility * change)
+def is_adequate(fit: FittedMap, problem: AlignmentProblem) -> bool:
+    """Test whether a map leaves no more misfit than equal physics do."""
+    return fit.discrepancy <= problem.settings.thresholds.max_discrepancy
 
 
 def rank_candidates(
@@ -247,12 +257,12 @@ def compute_row_costs(
 
 
 def replace_by_simpler_map(
-    fit: FittedMap, map_type: MapType, simpler: CandidateMap, target: MidpointTransitions
+    fit: FittedMap, simpler: CandidateMap, target: MidpointTransitions
 ) -> FittedMap:
     """Return `simpler` with the errors of `fit`, plus their difference on `target`."""
     difference = compute_difference_matrix(simpler, fit.candidate, target)
     error_matrices = fit.error_matrices + difference
-    return replace(fit, map_type=map_type, candidate=simpler, error_matrices=error_matrices)
+    return replace(fit, candidate=simpler, error_matrices=error_matrices)
 
 
 def compute_difference_matrix(
@@ -270,71 +280,32 @@ def compute_difference_matrix(
     return matrix
 
 
-def compute_rms(values: Array) -> Array:
-    """Compute the root mean square of each column of `values`, shape (n, p)."""
-    return np.sqrt(np.mean(np.square(values), axis=0))
-
-
-def _compare_action_maps(
-    fit: FittedMap, action_map: AffineMap, problem: AlignmentProblem
-) -> tuple[Array, Array]:
-    """Return each actuator's RMS difference from that of `fit`, and the same in standard errors."""
-    train = problem.split.train
-    differences = compute_rms(fit.candidate.action_map(train.actions) - action_map(train.actions))
-    errors = fit.compute_column_errors(train)[fit.space.dimension :]
-    return differences, differences / (errors + EPSILON)
-
-
-def _settle_action_offsets(
-    source: SourceModel, problem: AlignmentProblem, free: FittedMap, rng: Generator
-) -> FittedMap:
-    """Estimate a map again with no offsets of the actuators, unless those are significant.
-
-    The dynamics barely determine opposite offsets of two hips, but a walking policy falls on them.
-    """
-    if not problem.map_actions or problem.actuators is None:
-        return free
-    proportional_map = problem.actuators.remove_offsets(free.candidate.action_map)
-    _, z_scores = _compare_action_maps(free, proportional_map, problem)
-    if z_scores.max() > problem.settings.selection.significance_level:
-        return free
-    start = free.candidate._replace(action_map=proportional_map)
-    fit = estimate_map(source, problem, free.map_type, free.space.fix_action_offsets(), start, rng)
-    action_map = problem.actuators.remove_offsets(fit.candidate.action_map)
-    return replace(fit, candidate=fit.candidate._replace(action_map=action_map))
-
-
 def _prepare_estimation(
     source: SourceModel,
     problem: AlignmentProblem,
     space: CorrectionSpace,
-    start: CandidateMap,
     rng: Generator,
 ) -> tuple[Estimator, list[MidpointTransitions]]:
-    """Return an estimator, and the target's datasets after `start`.
+    """Return an estimator, and the target's datasets that it should use.
 
     With an initial map, a policy's logs are taken to come from behind earlier maps. The policy
     regulates its translated readings, so their moments match the source's whatever the map's error.
     A network is trained on all logs, so its correction uses them all too.
     """
     settings = problem.settings
-    targets = [start.apply(dataset) for dataset in problem.split.train_datasets]
+    datasets = problem.split.train_datasets
     uses_policy_moments = True
     if problem.initial and problem.initial.map_type is not MapType.NONLINEAR:
-        targets = drop_superseded_datasets(targets, space.references, settings.sampling)
-        uses_policy_moments = not is_random_behavior(targets[0], settings.sampling)
-    return Estimator(source.dynamics, space, settings, rng, uses_policy_moments), targets
+        # Behind a worse map a policy moves where the model is less accurate, and its log then
+        # favors that map. So only its latest log is kept.
+        random = [each for each in datasets if is_random_behavior(each, settings.sampling)]
+        policy = [each for each in datasets if not is_random_behavior(each, settings.sampling)]
+        datasets = random + policy[-1:]
+        uses_policy_moments = not random
+    return Estimator(source.dynamics, space, settings, rng, uses_policy_moments), datasets
 
 
 def _apply_correction(start: CandidateMap, space: CorrectionSpace, matrix: Array) -> CandidateMap:
     coordinate_map, action_map = space.split_matrix(matrix)
     network = compose_networks(start.network, [coordinate_map])
     return CandidateMap(network, start.action_map.compose_with(action_map))
-
-
-def _round_action_map(action_map: AffineMap, problem: AlignmentProblem) -> AffineMap:
-    """Return the simplest action map with the same order and signs that the problem allows."""
-    if not problem.map_actions or problem.actuators is None:
-        return problem.identity_action_map
-    indices, gains = decompose_permutation_map(action_map)
-    return problem.actuators.make_proportional_map(indices, np.sign(gains))

@@ -7,10 +7,9 @@ from dynaae_np.alignment.estimation.corrections import CorrectionSpace
 from dynaae_np.alignment.maps.actuators import list_action_maps
 from dynaae_np.alignment.maps.fitting import (
     FittedMap,
-    estimate_map,
+    MapEstimation,
     improve_rough_map,
     rank_candidates,
-    settle_actuators,
 )
 from dynaae_np.alignment.maps.linear_search import (
     Candidate,
@@ -77,19 +76,8 @@ def fit_linear_map(
     best = finalists[0]
     if problem.map_actions:  # the search kept the actuators' gains at their first estimates
         best = improve_rough_map(source, problem, space, best, rng)
-    free = estimate_map(source, problem, map_type, space, best, rng)
-    return replace(settle_actuators(source, problem, best, free, rng), finalists=finalists)
-
-
-def relax_permutation(
-    source: SourceModel, problem: AlignmentProblem, fit: FittedMap, rng: Generator
-) -> FittedMap:
-    """Take one step from a permutation among all linear maps of the sensors that it reads."""
-    space = CorrectionSpace.for_states(source)
-    start = fit.candidate._replace(
-        network=compose_networks(fit.feature_network, space.from_features)
-    )
-    return estimate_map(source, problem, MapType.LINEAR, space, start, rng, is_follow_up=True)
+    fit = MapEstimation(source, problem, map_type, space, best, rng).keep_unchanged()
+    return replace(fit, finalists=finalists)
 
 
 def _search_linear_maps(
@@ -144,9 +132,9 @@ def _keep_consistent_maps(
     source: SourceModel, problem: AlignmentProblem, candidates: list[CandidateMap]
 ) -> list[CandidateMap]:
     """Keep the maps to states that agree with the known sensors."""
-    if problem.sensors is None or not problem.sensors.known:
+    if problem.sensors is None or not problem.sensors.known_features:
         return candidates
-    known = problem.sensors.known
+    known = problem.sensors.known_features
     readings = problem.split.train.midpoints
 
     def is_consistent(candidate: CandidateMap) -> bool:

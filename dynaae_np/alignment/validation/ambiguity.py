@@ -5,22 +5,24 @@ such as that of a walker's forward velocity. Correlations between the columns sh
 compared only between logs of random actions.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from dynaae_np.alignment.estimation.corrections import CorrectionSpace
 from dynaae_np.alignment.maps.column_statistics import compute_correlation_costs
 from dynaae_np.alignment.maps.fitting import (
     FittedMap,
     compare_costs,
     compare_row_costs,
-    compute_rms,
 )
 from dynaae_np.alignment.problem import AlignmentProblem, CandidateMap
 from dynaae_np.alignment.sampling import is_random_behavior
 from dynaae_np.alignment.source_model import SourceModel
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.validation.metrics import compute_ambiguity
+from dynaae_np.numerics.linalg import compute_rms
 from dynaae_np.numerics.regression import fit_ridge_regression
 from dynaae_np.poster import forward
 from dynaae_np.types import EPSILON, Array, Generator
@@ -45,8 +47,8 @@ def measure_ambiguity(
         rng: The source of the added noise.
 
     Returns:
-        The greatest result of `compute_ambiguity`, and whether each feature and each action is read
-        differently by a finalist that ties with the best.
+        The greatest result of `compute_ambiguity`, and for each finalist that ties with the best,
+        whether it reads each feature and each action differently, shape (count, p + k).
     """
     options = problem.settings.metrics
     finalists = fit.finalists or (fit.candidate,)
@@ -59,8 +61,9 @@ def measure_ambiguity(
 
     has_known_columns = any(each and each.known for each in (problem.sensors, problem.actuators))
     ambiguities = [0.0]
-    is_ambiguous = np.zeros(columns.shape[1], bool)
-    for other, correlation_ratio in zip(others, _compare_correlations(problem, fit), strict=True):
+    tied_differences = []
+    margins = compute_correlation_margins(problem, fit.space, finalists)
+    for other, correlation_ratio in zip(others, margins, strict=True):
         other_features = forward(fit.space.to_features, other.midpoints)
         differences = compute_rms(np.hstack([other_features, other.actions]) - columns)
         differs = differences > options.min_column_disagreement * columns.std(axis=0) + EPSILON
@@ -76,7 +79,7 @@ def measure_ambiguity(
         # Signed squares add as log likelihood ratios do, so tests that disagree cancel.
         separation = max(sum(ratio * abs(ratio) for ratio in ratios), 0) ** 0.5
         if separation <= 1:
-            is_ambiguous |= differs
+            tied_differences.append(differs)
 
         to_other = fit_ridge_regression(features, other_features)
         distance = max(
@@ -86,30 +89,28 @@ def measure_ambiguity(
         if has_other_actuators:
             distance = 1  # as between unrelated actions
         ambiguities.append(compute_ambiguity(separation, distance, options))
-    return max(ambiguities), is_ambiguous
+    return max(ambiguities), np.array(tied_differences, bool).reshape(-1, columns.shape[1])
 
 
-def _compare_correlations(problem: AlignmentProblem, fit: FittedMap) -> list[float]:
-    """Return the `CostComparison.ratio` of each later finalist, or 0 without two random logs."""
+def compute_correlation_margins(
+    problem: AlignmentProblem, space: CorrectionSpace, candidates: Sequence[CandidateMap]
+) -> list[float]:
+    """Return the first map's `CostComparison.ratio` over each other, or 0 without random logs."""
     settings = problem.settings
-    competitors = fit.finalists[1:]
+    competitors = candidates[1:]
     sources, targets = (
         [each for each in datasets if is_random_behavior(each, settings.sampling)]
-        for datasets in (fit.space.references, problem.target_datasets)
+        for datasets in (space.references, problem.target_datasets)
     )
     if not (competitors and sources and targets):
         return [0] * len(competitors)
     source = max(sources, key=len)
     target = max(targets, key=len)
 
-    def compute_costs(candidate: CandidateMap) -> Array:
-        return compute_correlation_costs(source, candidate.apply(target), settings)
-
+    mapped = [candidate.apply(target) for candidate in candidates]
+    best_costs, *other_costs = compute_correlation_costs(source, mapped, settings)
     min_margin = settings.metrics.min_correlation_margin
-    best_costs = compute_costs(fit.finalists[0])
     return [
-        compare_row_costs(
-            best_costs, compute_costs(each), target, problem, min_margin=min_margin
-        ).ratio
-        for each in competitors
+        compare_row_costs(best_costs, costs, target, problem, min_margin=min_margin).ratio
+        for costs in other_costs
     ]

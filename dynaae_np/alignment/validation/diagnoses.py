@@ -1,13 +1,12 @@
-"""From failed checks to diagnoses: a code, and a message with the metric and the next step."""
+"""Why a map was refused, and what to do next. A diagnosis explains, and decides nothing."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import Any
 
-from dynaae_np.alignment.settings import AlignmentSettings
+from dynaae_np.alignment.settings import Thresholds
+from dynaae_np.alignment.validation.checks import Check, Checks
 from dynaae_np.alignment.validation.metrics import ValidationMetrics
-from dynaae_np.alignment.validation.sensor_faults import SensorFault
-from dynaae_np.alignment.validation.thresholds import MetricCheck, list_failed_checks
 
 
 class DiagnosisCode(StrEnum):
@@ -25,26 +24,16 @@ class DiagnosisCode(StrEnum):
     BEHAVIOR_MISMATCH = auto()
 
 
-# The code and the message of each check. A message may name the fields of `DiagnosisDetails`.
+CALIBRATION_ADVICE = (
+    "Add a target log under the translated policy, as gym.calibrate_translator does"
+)
+RETURN_ADVICE = "If no other diagnosis says why, raise max_steps or retrain the policy"
+
+# For each measure of a failed check, a code and a message that may name `DiagnosisDetails`' fields.
 EXPLANATIONS = {
     "validation_row_count": (
         DiagnosisCode.INSUFFICIENT_DATA,
-        "the logs are too short to validate. Log at least {min_log_length} transitions in each "
-        "domain",
-    ),
-    "delay_evidence": (
-        DiagnosisCode.ACTION_DELAY,
-        "the target's actions act {delay} than the source's. Shift the log's actions by that much "
-        "if its rows are offset; otherwise remove the delay, or add it to the source",
-    ),
-    "time_step_ratio": (
-        DiagnosisCode.TIME_STEP_MISMATCH,
-        "the target's time step is about {value:.2f} times the source's. Run and log both at one "
-        "control rate",
-    ),
-    "wrap_score": (
-        DiagnosisCode.SENSOR_FAULT,
-        "the target's sensor {column} wraps around. Give its sine and cosine",
+        "the logs are too short to validate. Log at least 200 transitions in each domain",
     ),
     "matching_score": (
         DiagnosisCode.DYNAMICS_MISMATCH,
@@ -54,34 +43,31 @@ EXPLANATIONS = {
     "residual_ratio": (
         DiagnosisCode.DYNAMICS_MISMATCH,
         "the mapped transitions do not follow the source's dynamics. Check that both logs come "
-        "from the same system, and give the source a log under the target's behavior",
+        "from the same system and that actions mean the same, and give the source a log under the "
+        "target's behavior",
     ),
-    "action_difference": (
-        DiagnosisCode.ACTION_MISMATCH,
-        "the target's actuator {column} differs in order, sign, gain or offset, or drives another "
-        "mass. Pass map_actions=True, and apply translate_action. With discrete actions or images, "
-        "check that actions mean the same in both domains",
-    ),
-    "discrepancy": (
+    "stretch_ratio": (
         DiagnosisCode.DYNAMICS_MISMATCH,
-        "the source's dynamics err systematically on the target, so its physics differ or it "
-        "visits other states. Test the policy with care: a translator does not compensate for "
-        "physics",
+        "a stretch of the target's log, from {stretch_start:.0%} of its rows, fits far worse than "
+        "the rest. A sensor or the machine may have failed there",
     ),
-    "implied_action_noise": (
-        DiagnosisCode.INSUFFICIENT_DATA,
-        "the frames show too little of the actions' effects to rule out a mirrored view. Log more "
-        "transitions, in time order and with consecutive frames stacked",
+    "jump_size": (
+        DiagnosisCode.SENSOR_FAULT,
+        "the target's sensor {faulty_sensor} wraps around. Give its sine and cosine",
     ),
-    "pixel_error_ratio": (
+    "clock_speed_error": (
+        DiagnosisCode.SENSOR_FAULT,
+        "the target's clock {faulty_sensor} advances by another amount in a step than the "
+        "source's. Give it the source's frequency and units",
+    ),
+    "known_column_error": (
+        DiagnosisCode.DYNAMICS_MISMATCH,
+        "no map that follows the source's dynamics agrees with known_columns. Check its entries",
+    ),
+    "frame_error_ratio": (
         DiagnosisCode.IMPRECISE,
-        "the translated frames differ from all of the source's. Check that both cameras see the "
-        "whole scene, and log both domains under one behavior",
-    ),
-    "difference_error_ratio": (
-        DiagnosisCode.DYNAMICS_MISMATCH,
-        "the translated frames change between steps unlike the source's. Check that both logs come "
-        "from the same system, at one control rate and under one behavior",
+        "the translated frames, or their changes between steps, differ from all of the source's. "
+        "Check that both cameras see the whole scene, and log both under one behavior",
     ),
     "difference_gain_error": (
         DiagnosisCode.IMPRECISE,
@@ -91,17 +77,7 @@ EXPLANATIONS = {
     "implied_action_bias": (
         DiagnosisCode.DYNAMICS_MISMATCH,
         "the translated frames imply other actions than the logged ones, so the view, the "
-        "actuators or the physics differ. Check that actions mean the same and that rows line up, "
-        "and log both domains under one behavior",
-    ),
-    "coverage_error_ratio": (
-        DiagnosisCode.INSUFFICIENT_COVERAGE,
-        "the source's logs have frames that no translated frame is near. Add a target log under "
-        "the translated policy, as gym.calibrate_translator does",
-    ),
-    "known_column_error": (
-        DiagnosisCode.DYNAMICS_MISMATCH,
-        "no map that follows the source's dynamics agrees with known_columns. Check its entries",
+        "actuators or the physics differ. Check that actions mean the same and that rows line up",
     ),
     "ambiguity": (
         DiagnosisCode.AMBIGUOUS,
@@ -109,146 +85,188 @@ EXPLANATIONS = {
     ),
     "unmatched_sensor_count": (
         DiagnosisCode.INSUFFICIENT_COVERAGE,
-        "the source's sensor {constant_sensor} is constant in its logs, and the target's varying "
-        "sensor {column} may be it. Log the source while it varies, or drop spare target sensors",
+        "the source's sensor {constant_sensor} is constant in its logs, and a spare sensor of the "
+        "target may be it. Log the source while it varies, or drop the spare sensors",
     ),
-    "extrapolation_error": (
-        DiagnosisCode.INSUFFICIENT_COVERAGE,
-        "the policy visits states that the target's logs do not, where a network cannot be "
-        "trusted. Add a target log under the translated policy, as gym.calibrate_translator does",
+    "initial_state_offset": (
+        DiagnosisCode.AMBIGUOUS,
+        "the translated episodes start elsewhere than the source's, so the map may differ from the "
+        "true one by a symmetry, such as a heading. Start both from the same states",
+    ),
+    "implied_action_noise": (
+        DiagnosisCode.INSUFFICIENT_DATA,
+        "the frames show too little of the actions' effects to rule out a mirrored view. Log more "
+        "transitions, in time order and with consecutive frames stacked",
+    ),
+    "policy_bias": (
+        DiagnosisCode.IMPRECISE,
+        "the map may shift the policy's actions systematically{least_precise}. "
+        f"{CALIBRATION_ADVICE}",
+    ),
+    "policy_error": (
+        DiagnosisCode.IMPRECISE,
+        f"the readings are imprecise on the policy's states{{least_precise}}. {CALIBRATION_ADVICE}",
+    ),
+    "estimator_error": (
+        DiagnosisCode.IMPRECISE,
+        "the target's readings so far do not determine the state closely enough{least_precise}. "
+        "Give the source a longer log of the policy with noise, and measure the return with "
+        "gym.calibrate_translator",
+    ),
+    "policy_disagreement": (
+        DiagnosisCode.IMPRECISE,
+        "stage 3 ended far from the best map. Try another seed, or the default config",
     ),
     "tail_growth": (
         DiagnosisCode.INSUFFICIENT_COVERAGE,
         "the policy may visit states that no log covers, whose images the map cannot read. Add a "
         "log of the policy to the source's",
     ),
-    "initial_state_offset": (
-        DiagnosisCode.AMBIGUOUS,
-        "the translated episodes start elsewhere than the source's, so the map may differ from the "
-        "true one by a symmetry, such as a heading. Start both from the same states, and raise "
-        "max_steps or try another seed",
+    "coverage_error_ratio": (
+        DiagnosisCode.INSUFFICIENT_COVERAGE,
+        f"the source's logs have frames that no translated frame is near. {CALIBRATION_ADVICE}",
+    ),
+    "estimated_return": (
+        DiagnosisCode.BEHAVIOR_MISMATCH,
+        f"the translated policy loses too much of its return. {RETURN_ADVICE}",
+    ),
+    "estimated_return_low": (
+        DiagnosisCode.INSUFFICIENT_DATA,
+        "the translated policy has run too briefly to bound its return. Run more episodes",
     ),
     "termination_ratio": (
         DiagnosisCode.BEHAVIOR_MISMATCH,
-        "the translated policy's episodes terminate at another rate than in the source. Raise "
-        "max_steps, or retrain the policy if the physics differ",
+        f"the translated policy terminates at another rate than in the source. {RETURN_ADVICE}",
     ),
     "behavior_divergence": (
         DiagnosisCode.BEHAVIOR_MISMATCH,
-        "the translated policy visits other states than in the source. Raise max_steps, or retrain "
-        "the policy if the physics differ",
-    ),
-    "policy_error": (
-        DiagnosisCode.IMPRECISE,
-        "the map is imprecise on the policy's states{least_precise}. Log more episodes under one "
-        "behavior in both domains, preferably the policy's with some noise",
-    ),
-    "policy_bias": (
-        DiagnosisCode.IMPRECISE,
-        "the map may shift the policy's actions systematically{least_precise}. Add a target log "
-        "under the translated policy, as gym.calibrate_translator does",
-    ),
-    "policy_disagreement": (
-        DiagnosisCode.IMPRECISE,
-        "stage 3 ended far from the best map. Try another seed, or the default config",
-    ),
-    "original_score": (
-        DiagnosisCode.IMPRECISE,
-        "this translator was rejected when it was made, and a validation cannot undo that. Align "
-        "again",
+        f"the translated policy visits other states than in the source. {RETURN_ADVICE}",
     ),
 }
-FAULT_MESSAGES = {
-    "constant": "is constant. Repair it",
-    "noise": "is unpredictable from the other readings. Repair it",
-    "wrap": "wraps around. Give its sine and cosine",
-    "lag": "is delayed or filtered. Log its present, unfiltered reading",
+UNITS = {
+    "policy_bias": " of the difference between unrelated actions",
+    "policy_error": " of the difference between unrelated actions",
+    "estimator_error": " of the difference between unrelated actions",
+    "residual_ratio": " times a correct map's variance",
+    "stretch_ratio": " times the usual residual",
 }
-# These describe the target itself, so longer logs do not remove them.
-MISMATCH_CODES = (
-    DiagnosisCode.ACTION_MISMATCH,
-    DiagnosisCode.ACTION_DELAY,
-    DiagnosisCode.TIME_STEP_MISMATCH,
-    DiagnosisCode.DYNAMICS_MISMATCH,
-    DiagnosisCode.SENSOR_FAULT,
-    DiagnosisCode.BEHAVIOR_MISMATCH,
-)
-# After one of these, the map was fitted to corrected or too few rows, and other checks mean little.
-SUFFICIENT_CAUSES = ("validation_row_count", "delay_evidence", "time_step_ratio")
 
 
 @dataclass(frozen=True)
 class DiagnosisDetails:
-    """The names in the user's logs that the messages need.
+    """What the fitted model says of the user's columns, by their names.
 
     Attributes:
-        columns: The target's column that a check concerns, by the check's name.
-        ambiguous_columns: The `known_columns` keys of what a competitor reads differently.
+        settling_columns: The fewest `known_columns` keys that tell apart all maps that tie.
+        other_actuator: An actuator of the target that differs, if nothing maps the actions.
+        faulty_sensor: The target's sensor that wraps around, or its clock of another speed.
+        broken_sensor: A sensor of the target that is constant or noise, while one is missing.
+        uncompensated_sensor: A source's sensor that is missing or filtered, and not estimated.
         least_precise_sensor: The source's sensor of the largest estimated error.
         constant_sensor: A sensor that is constant in the source's logs.
-        sensor_fault: A fault of the target's sensor `columns["sensor_fault"]`.
     """
 
-    columns: dict[str, str] = field(default_factory=dict)
-    ambiguous_columns: tuple[str, ...] = ()
+    settling_columns: tuple[str, ...] = ()
+    other_actuator: str | None = None
+    faulty_sensor: str | None = None
+    broken_sensor: str | None = None
+    uncompensated_sensor: str | None = None
     least_precise_sensor: str | None = None
     constant_sensor: str | None = None
-    sensor_fault: SensorFault | None = None
 
 
 def list_diagnoses(
-    metrics: ValidationMetrics, details: DiagnosisDetails, settings: AlignmentSettings
+    checks: Checks, metrics: ValidationMetrics, details: DiagnosisDetails, limits: Thresholds
 ) -> list[dict[str, Any]]:
-    """Return the entries of `Report.diagnoses`, likeliest first, with each code at most once."""
-    failures = list_failed_checks(metrics, settings)
-    diagnoses = []
-    if failures and failures[0].name in SUFFICIENT_CAUSES:
-        failures = failures[:1]
-    elif details.sensor_fault and any(check.is_blocking for check in failures):
-        diagnoses.append(_describe_sensor_fault(details.sensor_fault, details))
+    """Return the entries of `Report.diagnoses`: causes first, with each code at most once."""
+    failures = [
+        _explain_check(check, metrics, details) for check in checks.deciding if not check.has_passed
+    ]
+    if failures and checks.fit.measure == "validation_row_count":
+        return [_explain_check(checks.fit, metrics, details)]
 
-    # A misfit that is only reported still explains a large error.
-    for check in sorted(failures, key=lambda check: check.name in ("policy_error", "policy_bias")):
-        code, _ = EXPLANATIONS[check.name]
-        is_new = all(code != diagnosis["code"] for diagnosis in diagnoses)
-        is_explained = code is DiagnosisCode.IMPRECISE and bool(diagnoses)
-        if is_new and not is_explained:
-            message = describe_check(check, metrics, details, settings)
-            column = details.columns.get(check.name)
-            diagnoses.append({"code": str(code), "column": column, "message": message})
-    return diagnoses
+    causes = _list_causes(metrics, details, limits)
+    # A misfit or an error that a cause accounts for says nothing more.
+    symptoms = (DiagnosisCode.DYNAMICS_MISMATCH, DiagnosisCode.IMPRECISE) if causes else ()
+    failures = [each for each in failures if each["code"] not in symptoms]
+    faults = [each for each in failures if each["code"] == DiagnosisCode.SENSOR_FAULT]
+    diagnoses: dict[str, dict[str, Any]] = {}
+    for diagnosis in faults + causes + failures:
+        diagnoses.setdefault(diagnosis["code"], diagnosis)
+    return list(diagnoses.values())
 
 
-def describe_check(
-    check: MetricCheck,
-    metrics: ValidationMetrics,
-    details: DiagnosisDetails,
-    settings: AlignmentSettings,
-) -> str:
-    """Return the message of a failed check: its metric, its threshold, and what to do."""
-    steps = metrics.action_delay or 0
-    unit = "step" if abs(steps) == 1 else "steps"
-    direction = "later" if steps > 0 else "earlier"
+def _list_causes(
+    metrics: ValidationMetrics, details: DiagnosisDetails, limits: Thresholds
+) -> list[dict[str, Any]]:
+    """List the differences that the model found, and that the translator does not compensate."""
+    if ratio := metrics.time_step_ratio:
+        message = (
+            f"the target's time step is about {ratio:.2f} times the source's. Run and log both at "
+            "one control rate."
+        )
+        return [_make_diagnosis(DiagnosisCode.TIME_STEP_MISMATCH, message)]
+    causes = []
+    if steps := metrics.action_delay:
+        delay = f"{abs(steps)} step{'s' * (abs(steps) > 1)} {'later' if steps > 0 else 'earlier'}"
+        message = (
+            f"the target's actions act {delay} than the source's. Shift the log's actions by that "
+            "much if its rows are offset; otherwise remove the delay, or add it to the source."
+        )
+        causes.append(_make_diagnosis(DiagnosisCode.ACTION_DELAY, message))
+    if name := details.broken_sensor:
+        message = (
+            f"the target's sensor {name} is constant or pure noise, and is not used. Repair it."
+        )
+        causes.append(_make_diagnosis(DiagnosisCode.SENSOR_FAULT, message, name))
+    if name := details.uncompensated_sensor:
+        message = (
+            f"the source's sensor {name} is missing or filtered in the target, and this map does "
+            "not compensate for that. Run `align`, which does."
+        )
+        causes.append(_make_diagnosis(DiagnosisCode.SENSOR_FAULT, message))
+    if name := details.other_actuator:
+        message = (
+            f"the target's actuator {name} differs in order, sign or strength. Pass "
+            "map_actions=True, and run the policy through make_controller."
+        )
+        causes.append(_make_diagnosis(DiagnosisCode.ACTION_MISMATCH, message, name))
+    if (metrics.discrepancy or 0) > limits.max_discrepancy:
+        message = (
+            f"discrepancy={metrics.discrepancy:.3g} nats a step (threshold "
+            f"{limits.max_discrepancy:g}): the source's dynamics err systematically on the target, "
+            "so its physics differ or it visits other states. A translator does not compensate for "
+            "physics."
+        )
+        causes.append(_make_diagnosis(DiagnosisCode.DYNAMICS_MISMATCH, message))
+    return causes
+
+
+def _explain_check(
+    check: Check, metrics: ValidationMetrics, details: DiagnosisDetails
+) -> dict[str, Any]:
+    """Return the diagnosis of a failed check: its measure, its limit, and what to do."""
     advice = "Log more varied transitions, or the policy's own in both domains"
-    if details.ambiguous_columns:
-        advice = f"Settle it by known_columns for one of {', '.join(details.ambiguous_columns)}"
+    if columns := details.settling_columns:
+        advice = (
+            f"Settle it by {len(columns)} of known_columns, each with its sign, as (target column, "
+            f"gain): {', '.join(columns)}"
+        )
     sensor = details.least_precise_sensor
-    _, template = EXPLANATIONS[check.name]
+    code, template = EXPLANATIONS[check.measure]
     text = template.format(
-        value=check.value,
-        column=details.columns.get(check.name),
-        min_log_length=settings.thresholds.min_validation_rows
-        * settings.sampling.validation_interval,
-        delay=f"{abs(steps)} {unit} {direction}",
+        stretch_start=metrics.stretch_start,
+        faulty_sensor=details.faulty_sensor,
         ambiguity_advice=advice,
         constant_sensor=details.constant_sensor,
         least_precise=f", most of all for the source's sensor {sensor}" if sensor else "",
     )
-    return f"{check.name}={check.value:.3g} (threshold {check.threshold:g}): {text}."
+    value = f"{getattr(metrics, check.measure):.3g}{UNITS.get(check.measure, '')}"
+    column = details.faulty_sensor if code is DiagnosisCode.SENSOR_FAULT else None
+    return _make_diagnosis(
+        code, f"{check.measure}={value} (threshold {check.limit:g}): {text}.", column
+    )
 
 
-def _describe_sensor_fault(fault: SensorFault, details: DiagnosisDetails) -> dict[str, Any]:
-    column = details.columns["sensor_fault"]
-    comparison = f"{fault.name}_score={fault.score:.2f} (threshold {fault.threshold:.2f})"
-    message = f"{comparison}: the target's sensor {column} {FAULT_MESSAGES[fault.name]}."
-    return {"code": str(DiagnosisCode.SENSOR_FAULT), "column": column, "message": message}
+def _make_diagnosis(code: DiagnosisCode, message: str, column: str | None = None) -> dict[str, Any]:
+    return {"code": str(code), "column": column, "message": message}

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from dynaae_np.alignment.columns import KnownColumn
 from dynaae_np.alignment.settings import MetricSettings
 from dynaae_np.numerics.regression import predict_by_regression
 from dynaae_np.types import EPSILON, Array
@@ -17,64 +16,80 @@ class ValidationMetrics:
 
     Attributes:
         validation_row_count: The held-out rows of the domain that has fewer.
-        ambiguity: Above 1 if a different map fits about as well.
-        policy_error: The estimated error where the policy goes, by the problem's distance function.
-        policy_bias: For a linear map from random logs: the part of that which is not noise.
         residual_ratio: For smooth dynamics: the residual variance over that of a correct map.
-        discrepancy: For state sensors: the systematic part of the residuals, in nats a transition.
+        stretch_ratio: For state sensors: see `compare_stretches`; over the same in the source.
+        jump_size: For state sensors: see `measure_jumps`; less the same in the source.
+        clock_speed_error: The relative error of a clock that is passed on.
+        known_column_error: For a map that mixes sensors: see `compute_known_column_error`.
         matching_score: For switched dynamics: 1 if the target matches as the source itself does,
             and 0 at chance level.
+        frame_error_ratio: Between cameras: the squared distance of translated frames, or of their
+            differences x' - x, to the source's nearest, over that of the source's own.
+        difference_gain_error: The relative error in those differences' size, which blur reduces.
+        implied_action_bias: Between cameras: see `compute_action_bias`; less its sampling noise.
+        ambiguity: Above 1 if a different map fits about as well.
+        unmatched_sensor_count: The target's varying sensors that may be a constant of the source.
+        initial_state_offset: After calibrating a linear map: see `compute_initial_state_offset`.
+        implied_action_noise: That of `implied_action_bias`, which a mirrored view must exceed.
+        policy_error: The estimated error where the policy goes, by the problem's distance function.
+        policy_bias: For smooth dynamics: the part of that which is systematic.
+        estimator_error: The same distance for a state estimator, on the source's held-out rows.
+        policy_disagreement: After `adapt`: between the agent, and the source's policy on the map.
+        tail_growth: For images without a policy's dataset: see `compute_tail_growth`.
+        coverage_error_ratio: As `frame_error_ratio`, from the source's frames to translated ones.
+        estimated_return: After a run of the translated policy: see `estimate_return`.
+        estimated_return_low: The lower bound of its interval.
+        estimated_return_high: The upper bound.
+        behavior_divergence: After such a run, without rewards: between its states and the source's.
+        termination_ratio: Then also: how much more often its episodes terminate.
+        discrepancy: For state sensors: the systematic part of the residuals, in nats a transition.
+            This and the following only explain.
+        stretch_start: The fraction of the log that precedes the stretch of `stretch_ratio`.
         action_difference: Without an action map: the largest difference between what an actuator
             does in the two domains, in standard deviations of its action.
-        action_delay: If actions are delayed: by how many steps.
-        delay_evidence: Then also: see `estimate_action_delay`.
+        action_delay: The steps of a delay that is not compensated.
         time_step_ratio: If the control rate differs: the target's time step over the source's.
-        wrap_score: If a sensor in use wraps around, and none of the source's does: near 1.
-        known_column_error: For a map that mixes sensors: see `compute_known_column_error`.
-        unmatched_sensor_count: The target's varying sensors that may be a constant of the source.
-        extrapolation_error: For a network: the part of `policy_error` from unvisited states.
-        tail_growth: For images without a policy's dataset: see `compute_tail_growth`.
-        pixel_error_ratio: Between cameras: the squared distance of translated frames to the
-            source's nearest, over that of the source's own held-out frames plus a floor.
-        difference_error_ratio: The same for the differences x' - x of those pairs.
-        difference_gain_error: The relative error in their size, which blur reduces.
-        implied_action_bias: Between cameras: see `compute_action_bias`; less its sampling noise.
-        implied_action_noise: That noise, which is large if the frames barely show the actions.
-        coverage_error_ratio: As `pixel_error_ratio`, from the source's frames to translated ones.
-        policy_disagreement: After `adapt`: between the agent, and the source's policy on the map.
-        original_score: After `Translator.validate`: the score when the translator was made.
-        behavior_divergence: After calibration: between the policy's states in the two domains.
-        initial_state_offset: After calibrating a linear map: see `compute_initial_state_offset`.
-        termination_ratio: After calibration: how much more often its episodes terminate.
     """
 
+    # Fit.
     validation_row_count: int
-    ambiguity: float
-    policy_error: float
-    policy_bias: float | None = None
     residual_ratio: float | None = None
-    discrepancy: float | None = None
-    matching_score: float | None = None
-    action_difference: float | None = None
-    action_delay: int | None = None
-    delay_evidence: float | None = None
-    time_step_ratio: float | None = None
-    wrap_score: float | None = None
+    stretch_ratio: float | None = None
+    jump_size: float | None = None
+    clock_speed_error: float | None = None
     known_column_error: float | None = None
-    unmatched_sensor_count: int | None = None
-    extrapolation_error: float | None = None
-    tail_growth: float | None = None
-    pixel_error_ratio: float | None = None
-    difference_error_ratio: float | None = None
+    matching_score: float | None = None
+    frame_error_ratio: float | None = None
     difference_gain_error: float | None = None
     implied_action_bias: float | None = None
-    implied_action_noise: float | None = None
-    coverage_error_ratio: float | None = None
-    policy_disagreement: float | None = None
-    original_score: float | None = None
-    behavior_divergence: float | None = None
+
+    # Uniqueness.
+    ambiguity: float = 0
+    unmatched_sensor_count: int | None = None
     initial_state_offset: float | None = None
+    implied_action_noise: float | None = None
+
+    # Precision.
+    policy_error: float = 0
+    policy_bias: float | None = None
+    estimator_error: float | None = None
+    policy_disagreement: float | None = None
+    tail_growth: float | None = None
+    coverage_error_ratio: float | None = None
+
+    # The return.
+    estimated_return: float | None = None
+    estimated_return_low: float | None = None
+    estimated_return_high: float | None = None
+    behavior_divergence: float | None = None
     termination_ratio: float | None = None
+
+    # Explanations.
+    discrepancy: float | None = None
+    stretch_start: float | None = None
+    action_difference: float | None = None
+    action_delay: int | None = None
+    time_step_ratio: float | None = None
 
     def to_measures(self) -> dict[str, float]:
         """Return the metrics that apply, by name, as `Report.measures` holds them."""
@@ -98,14 +113,15 @@ def compute_ambiguity(separation: float, distance: float, settings: MetricSettin
 
 
 def compute_known_column_error(
-    readings: Array, features: Array, known_columns: Sequence[KnownColumn]
+    readings: Array, features: Array, known_columns: Sequence[tuple[int, int, float | None]]
 ) -> float:
     """Compute the largest standardized RMS difference between a map and a known column.
 
     Args:
         readings: The target's features, shape (n, p).
         features: The map's outputs, shape (n, q).
-        known_columns: One or more. A gain that is not given, and every offset, is fitted.
+        known_columns: One or more of `ColumnPairing.known_features`.
+            A gain that is not given, and every offset, is fitted.
     """
     errors = []
     for source_index, target_index, gain in known_columns:

@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from dynaae_np.alignment.maps.fitting import FittedMap, compute_rms
+from dynaae_np.alignment.maps.fitting import FittedMap
 from dynaae_np.alignment.prediction_error import find_nearest_dataset
 from dynaae_np.alignment.problem import AlignmentProblem, MapType, ProblemKind
 from dynaae_np.alignment.sampling import (
     drop_extreme_actions,
-    is_random_behavior,
     sample_nonstationary_mask,
 )
 from dynaae_np.alignment.settings import AlignmentSettings
@@ -26,9 +25,10 @@ from dynaae_np.alignment.validation.residuals import (
     estimate_observation_noise,
     estimate_target_scatter,
 )
-from dynaae_np.alignment.validation.result import AlignmentResult, ColumnFindings
+from dynaae_np.alignment.validation.result import AlignmentResult
+from dynaae_np.alignment.validation.stretches import compare_stretches, measure_jumps
 from dynaae_np.alignment.whitening import fit_zca_whitening
-from dynaae_np.numerics.linalg import append_column
+from dynaae_np.numerics.linalg import append_column, compute_rms
 from dynaae_np.numerics.neighbors import find_nearest_neighbors
 from dynaae_np.poster import forward
 from dynaae_np.types import EPSILON, Array, Generator
@@ -70,53 +70,72 @@ def validate_fitted_map(
 
     features = _select_evaluation_states(source, problem, rng)
     coordinates = forward(fit.space.from_features, features)
-    errors = sampler.sample_coordinate_errors(coordinates)
-    extrapolation_error = None
+    biases = sampler.sample_map_errors(coordinates)
+    errors = sampler.add_noise(biases)
     if fit.map_type is MapType.NONLINEAR:
-        displacements = _estimate_extrapolation_errors(coordinates, train, mapped, settings)
-        errors += displacements
-        extrapolation_error = _measure_distance(problem, fit, features, displacements)
+        errors += _estimate_extrapolation_errors(coordinates, train, mapped, settings)
 
+    # A camera's or a network's errors pass for those of an actuator, or for other physics.
+    is_exact = kind is ProblemKind.VECTOR_OBSERVATIONS and fit.map_type is not MapType.NONLINEAR
     target = fit.candidate.apply(held_out)
     action_errors = sampler.sample_action_errors(target.actions)
-    policy_error = _measure_distance(problem, fit, features, errors)
-    if problem.map_actions:  # two unrelated standardized actions differ by the root of 2
-        policy_error = float(np.hypot(policy_error, np.mean(compute_rms(action_errors)) / 2**0.5))
+    differences = (target.actions - held_out.actions) * (is_exact and not problem.map_actions)
+    # Two unrelated standardized actions differ by the root of 2.
+    action_error = np.mean(np.square(action_errors * problem.map_actions + differences) / 2) ** 0.5
 
-    outputs = forward(fit.space.to_features, target.midpoints)
-    perturbed = target.midpoints + sampler.sample_coordinate_errors(target.midpoints)
-    ambiguity, is_ambiguous = measure_ambiguity(source, problem, fit, held_out, features, rng)
+    ambiguity, ties = measure_ambiguity(source, problem, fit, held_out, features, rng)
     metrics = ValidationMetrics(
         validation_row_count=min(len(mapped), len(source_rows)),
-        ambiguity=ambiguity,
-        policy_error=policy_error,
         residual_ratio=compute_residual_ratio(dynamics, source_rows, mapped, scatter, settings),
-        discrepancy=fit.discrepancy if kind is ProblemKind.VECTOR_OBSERVATIONS else None,
-        extrapolation_error=extrapolation_error,
+        ambiguity=ambiguity,
+        policy_error=_measure_distance(problem, fit, features, errors),
+        policy_bias=float(
+            np.hypot(_measure_distance(problem, fit, features, biases), action_error)
+        ),
+        discrepancy=fit.discrepancy if is_exact else None,
+        action_difference=float(compute_rms(differences).max()) if differences.any() else None,
     )
-    is_random = all(is_random_behavior(each, settings.sampling) for each in problem.target_datasets)
-    if fit.map_type is MapType.LINEAR and is_random:  # it extrapolates to the policy's states
-        biases = sampler.sample_map_errors(coordinates)
-        metrics = replace(metrics, policy_bias=_measure_distance(problem, fit, features, biases))
-    if not problem.map_actions:
-        difference = compute_rms(target.actions - held_out.actions).max()
-        metrics = replace(metrics, action_difference=float(difference))
-    if problem.sensors and problem.sensors.known and not fit.map_type.is_permutation:
-        error = compute_known_column_error(held_out.midpoints, outputs, problem.sensors.known)
+    outputs = forward(fit.space.to_features, target.midpoints)
+    if problem.sensors and problem.sensors.known_features and not fit.map_type.is_permutation:
+        error = compute_known_column_error(
+            held_out.midpoints, outputs, problem.sensors.known_features
+        )
         metrics = replace(metrics, known_column_error=error)
     if kind is not ProblemKind.VECTOR_OBSERVATIONS and not len(problem.policy_states):
         # The policy may go anywhere, and a network cannot read images of unvisited states.
         metrics = replace(metrics, tail_growth=_measure_tail_growth(source, settings))
 
-    feature_count = outputs.shape[1]
+    perturbed = target.midpoints + sampler.add_noise(sampler.sample_map_errors(target.midpoints))
     feature_errors = forward(fit.space.to_features, perturbed) - outputs
-    return AlignmentResult(
-        fit.map_type,
-        fit.candidate._replace(network=fit.feature_network),
-        metrics,
-        sensors=ColumnFindings(feature_errors, is_ambiguous[:feature_count]),
-        actuators=ColumnFindings(action_errors, is_ambiguous[feature_count:]),
+    candidate = fit.candidate._replace(network=fit.feature_network)
+    all_errors = np.hstack([feature_errors, action_errors])
+    result = AlignmentResult(fit.map_type, candidate, metrics, all_errors, ties, fit.unchanged)
+    return _add_local_misfits(result, source, problem, fit) if is_exact else result
+
+
+def _add_local_misfits(
+    result: AlignmentResult, source: SourceModel, problem: AlignmentProblem, fit: FittedMap
+) -> AlignmentResult:
+    """Add the target's worst stretch and its largest jump, beyond those of the source's logs."""
+    ratio, start = max(
+        compare_stretches(source, fit.map_to_states(log)) for log in problem.target_datasets
     )
+    source_logs = [log.apply_network(source.state_encoder) for log in problem.source_datasets]
+    source_ratio, _ = max(compare_stretches(source, log) for log in source_logs)
+    result = result.with_metrics(stretch_ratio=ratio / max(source_ratio, 1), stretch_start=start)
+    if problem.sensors is None:
+        return result
+    features = np.flatnonzero(fit.candidate.network[0][0].any(axis=1))
+    jumps = measure_jumps(max(problem.target_datasets, key=len).select_columns(features))
+    source_jump = max(
+        measure_jumps(log.select_columns(source.columns)).max() for log in problem.source_datasets
+    )
+    size = float(max(jumps.max() - source_jump, 0))
+    if size > problem.settings.thresholds.max_jump_size:
+        result = replace(
+            result, faulty_column=int(problem.sensors.target.indices[features[jumps.argmax()]])
+        )
+    return result.with_metrics(jump_size=size)
 
 
 class _ErrorSampler:
@@ -138,9 +157,8 @@ class _ErrorSampler:
         """Return one error of the map for each row of `coordinates`, shape (n, c)."""
         return self._apply_draws(coordinates, np.arange(self.dimension))
 
-    def sample_coordinate_errors(self, coordinates: Array) -> Array:
-        """Return the result of `sample_map_errors` with sensor noise added."""
-        errors = self.sample_map_errors(coordinates)
+    def add_noise(self, errors: Array) -> Array:
+        """Add the target's sensor noise to the result of `sample_map_errors`."""
         noise = self.rng.standard_normal((len(errors), len(self.noise_weights)))
         return errors + (noise @ self.noise_weights).astype(np.float32)
 

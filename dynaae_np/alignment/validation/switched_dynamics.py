@@ -8,7 +8,7 @@ from dynaae_np.alignment.maps.icp import ICPFit, match_transitions
 from dynaae_np.alignment.problem import AlignmentProblem, CandidateMap, MapType
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.validation.metrics import ValidationMetrics, compute_ambiguity
-from dynaae_np.alignment.validation.result import AlignmentResult, ColumnFindings
+from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.linalg import compute_matrix_power, solve_orthogonal_procrustes
 from dynaae_np.types import Array, Generator
@@ -72,17 +72,9 @@ def validate_icp_map(fit: ICPFit, problem: AlignmentProblem, rng: Generator) -> 
         policy_error=problem.distance_function(features, (features + outputs[0]) / 2),
         matching_score=float(scores.min()),
     )
-    return AlignmentResult(
-        MapType.LINEAR,
-        CandidateMap([feature_map], problem.identity_action_map),
-        metrics,
-        sensors=ColumnFindings(
-            (outputs[0] - features) / 2, np.full(features.shape[1], ambiguity > 1)
-        ),
-        actuators=ColumnFindings(
-            np.zeros_like(validation.actions), np.zeros(validation.actions.shape[1], bool)
-        ),
-    )
+    candidate = CandidateMap([feature_map], problem.identity_action_map)
+    errors = np.hstack([(outputs[0] - features) / 2, np.zeros_like(validation.actions)])
+    return AlignmentResult(MapType.LINEAR, candidate, metrics, errors, errors[:0] != 0)
 
 
 def _sample_covariance_preserving_map(covariance: Array, rng: Generator) -> AffineMap:

@@ -1,0 +1,82 @@
+"""The precise gains and offsets of a wiring, and the further terms of a rotated frame."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dynaae_np.alignment.estimation.corrections import CorrectionSpace
+from dynaae_np.alignment.estimation.unchanged import EntryKind
+from dynaae_np.alignment.maps.entries import ColumnBlock
+from dynaae_np.alignment.maps.fitting import (
+    FittedMap,
+    MapEstimation,
+    is_adequate,
+    replace_by_simpler_map,
+)
+from dynaae_np.alignment.problem import AlignmentProblem, MapType
+from dynaae_np.alignment.sensors.selection import Selection, make_unit_map
+from dynaae_np.alignment.source_model import SourceModel
+from dynaae_np.numerics.affine import AffineMap
+from dynaae_np.types import Generator
+
+MAX_TERM_ROUNDS = 3  # a frame that is turned about all its axes needs several
+TERMS_PER_ROUND = 8  # two turned sensors of three axes have this many large terms
+MIN_TERM_FRACTION = 0.1  # of the best term's gain; the others are that term's side effects
+MAX_REMAINING_MISFIT = 0.5  # terms that absorb other physics leave more of it than this
+
+
+def estimate_sparse_map(
+    source: SourceModel,
+    problem: AlignmentProblem,
+    selection: Selection,
+    is_layout_kept: bool,
+    rng: Generator,
+) -> FittedMap:
+    """Estimate the map of a selected wiring, in the simplest family that the data allow."""
+    assert problem.sensors is not None
+    space = CorrectionSpace.for_columns(source)
+    inputs = selection.wiring.inputs[source.columns]
+    block = ColumnBlock(problem.sensors, source.columns, inputs, is_actuators=False)
+    map_type = MapType.SCALED_PERMUTATION
+    estimation = MapEstimation(source, problem, map_type, space, selection.finalists[0], rng)
+    fit = estimation.keep_unchanged(block)
+
+    for _ in range(MAX_TERM_ROUNDS if problem.map_type is None else 0):
+        if is_adequate(fit, problem):
+            break
+        richer = _add_terms(source, problem, estimation, rng)
+        if richer.fit.discrepancy > MAX_REMAINING_MISFIT * estimation.fit.discrepancy:
+            break
+        estimation = richer
+        fit = estimation.keep_unchanged(block)
+
+    unit_map = make_unit_map(problem, source, selection.wiring)
+    unit_entries = block.list_entries(AffineMap(*unit_map.network[0]))
+    if is_layout_kept and problem.actuators and EntryKind.SENSOR_GAIN not in fit.unchanged_kinds:
+        # In a linear system, one weaker motor is the same as all sensors with a lower gain.
+        motors = MapEstimation(source, problem, map_type, space.fix_coordinates(), unit_map, rng)
+        if is_adequate(motors.fit, problem) and not problem.sensors.known:
+            fit = motors.keep_unchanged()
+            fit = replace(fit, space=space, unchanged=(*unit_entries, *fit.unchanged))
+    if problem.map_type in (MapType.IDENTITY, MapType.SIGNED_PERMUTATION):
+        demanded = fit.candidate._replace(network=unit_map.network)
+        fit = replace_by_simpler_map(fit, demanded, problem.split.train)
+        actuator_entries = [each for each in fit.unchanged if each.kind.is_actuator]
+        fit = replace(fit, unchanged=(*unit_entries, *actuator_entries))
+    return replace(fit, finalists=selection.finalists)
+
+
+def _add_terms(
+    source: SourceModel, problem: AlignmentProblem, estimation: MapEstimation, rng: Generator
+) -> MapEstimation:
+    """Estimate again with the terms that promise most, and with the reverse of each."""
+    space = estimation.fit.space
+    gains = estimation.score_terms() * ~space.mask[: space.dimension, : space.dimension]
+    threshold = max(
+        np.sort(gains, axis=None)[-TERMS_PER_ROUND:][0], MIN_TERM_FRACTION * gains.max()
+    )
+    is_added = gains >= threshold
+    space = space.add_terms(is_added | is_added.T)
+    return MapEstimation(
+        source, problem, MapType.SCALED_PERMUTATION, space, estimation.fit.candidate, rng
+    )

@@ -1,0 +1,194 @@
+"""Choose among wirings by the dynamics, and among those that tie by the fewest changes."""
+
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from dynaae_np.alignment.columns import match_moments
+from dynaae_np.alignment.estimation.corrections import CorrectionSpace
+from dynaae_np.alignment.maps.fitting import compare_row_costs, compute_row_costs, improve_rough_map
+from dynaae_np.alignment.problem import AlignmentProblem, CandidateMap
+from dynaae_np.alignment.sampling import find_similar_behavior
+from dynaae_np.alignment.sensors.wiring import Wiring, changes_far_less, is_layout_kept
+from dynaae_np.alignment.source_model import SourceModel
+from dynaae_np.alignment.transitions import MidpointTransitions
+from dynaae_np.alignment.validation.ambiguity import compute_correlation_margins
+from dynaae_np.numerics.affine import AffineMap
+from dynaae_np.numerics.linalg import compute_rms
+from dynaae_np.types import EPSILON, Array, Generator
+
+SCREENING_ROWS = 600  # enough to tell a symmetry of the dynamics from a wrong wiring
+PLAUSIBILITY_ROWS = 2000  # enough to estimate a correlation
+MIN_ROUGH_MARGIN = 0.5  # in nats; rough gains separate even mirror images by this much
+MAX_CORRELATION_MARGIN = 3  # over chance; a wiring that is this far behind is no symmetry
+MAX_FINALIST_COUNT = 6  # each is refitted
+MIN_PREDICTION_CORRELATION = 0.6  # other physics stay above this, and mixed sensors below
+
+
+class Selection(NamedTuple):
+    """The selected wiring.
+
+    Attributes:
+        wiring: The wiring.
+        finalists: Its map with rough gains, followed by those that it must be told from.
+        is_assumed: For each feature and each action, whether a wiring that ties reads it
+            differently, and lost only because it changes more.
+    """
+
+    wiring: Wiring
+    finalists: tuple[CandidateMap, ...]
+    is_assumed: Array
+
+
+class _Start(NamedTuple):
+    wiring: Wiring
+    candidate: CandidateMap
+    row_costs: Array
+
+
+def select_wiring(
+    source: SourceModel,
+    problem: AlignmentProblem,
+    wirings: list[Wiring],
+    counterparts: Array,
+    rng: Generator,
+) -> Selection | None:
+    """Select one of `wirings`, which are in the order of their statistics.
+
+    The dynamics overrule that order only by more than chance, since they hardly depend on some
+    signs, such as that of a robot's forward velocity.
+
+    Returns:
+        None if the family was not demanded, and the best wiring predicts no motion even roughly.
+    """
+    space = CorrectionSpace.for_columns(source)
+    feature_count = source.pooled_features.dimension
+    actions = slice(feature_count, None)
+    unchanged = Wiring(counterparts, np.ones(len(counterparts)))
+    starts = _keep_tied_starts(source, problem, space, wirings, unchanged)
+    if problem.map_type is None and not _is_plausible(source, problem, space, starts[0].candidate):
+        return None
+
+    is_kept = any(is_layout_kept(each.wiring, counterparts, feature_count) for each in starts)
+    if is_kept:
+        starts.sort(key=lambda each: each.wiring.find_changes(counterparts).sum())
+    elif not problem.map_actions:  # the user says that the actuators are the same
+        starts = [each for each in starts if each.wiring.is_equal(unchanged, actions)] or starts
+    best, *others = starts
+
+    is_assumed = np.zeros(len(counterparts), bool)
+    competitors = []
+    for other in others:
+        if other.wiring.is_equal(best.wiring):
+            continue
+        if is_kept and changes_far_less(best.wiring, other.wiring, counterparts):
+            is_assumed |= np.any(np.array(best.wiring) != np.array(other.wiring), axis=0)
+        else:
+            competitors.append(other)
+    finalists = tuple(
+        improve_rough_map(source, problem, space, each.candidate, rng)
+        for each in [best, *competitors][:MAX_FINALIST_COUNT]
+    )
+    return Selection(best.wiring, finalists, is_assumed)
+
+
+def _keep_tied_starts(
+    source: SourceModel,
+    problem: AlignmentProblem,
+    space: CorrectionSpace,
+    wirings: list[Wiring],
+    unchanged: Wiring,
+) -> list[_Start]:
+    """Give each wiring rough gains, and keep those that no evidence clearly rejects."""
+    sample = problem.split.train.select_rows(slice(SCREENING_ROWS))
+    target = max(problem.split.train_datasets, key=len)
+    reference = space.references[find_similar_behavior(problem.source_datasets, target)]
+    is_measured = wirings[0].inputs >= 0
+
+    def make_start(wiring: Wiring, candidate: CandidateMap) -> _Start:
+        states = candidate.apply(sample).apply_map(space.to_states)
+        return _Start(wiring, candidate, compute_row_costs(source, problem, states))
+
+    def make_rough_start(wiring: Wiring) -> _Start:
+        return make_start(wiring, _match_moments(problem, source, wiring, target, reference))
+
+    def make_unit_start(wiring: Wiring) -> _Start:
+        return make_start(wiring, make_unit_map(problem, source, wiring))
+
+    # Unit gains are exact if they are right. Moments must do otherwise, and need a like behavior.
+    wirings = [each for each in wirings if np.array_equal(each.inputs >= 0, is_measured)]
+    make_first = min(
+        make_rough_start, make_unit_start, key=lambda make: make(wirings[0]).row_costs.mean()
+    )
+    starts = [make_first(wiring) for wiring in wirings]
+    if make_first is make_rough_start:
+        is_unchanged = [not each.find_changes(unchanged.inputs).any() for each in wirings]
+        starts += [make_unit_start(wiring) for wiring in compress(wirings, is_unchanged)]
+
+    best_costs = min((start.row_costs for start in starts), key=np.mean)
+    starts = [
+        start
+        for start in starts
+        if not compare_row_costs(
+            best_costs, start.row_costs, sample, problem, min_margin=MIN_ROUGH_MARGIN
+        ).is_significant
+    ]
+    margins = compute_correlation_margins(problem, space, [start.candidate for start in starts])
+    return [
+        start
+        for start, margin in zip(starts, [0, *margins], strict=True)
+        if margin < MAX_CORRELATION_MARGIN
+    ]
+
+
+def make_unit_map(problem: AlignmentProblem, source: SourceModel, wiring: Wiring) -> CandidateMap:
+    """Make the map of a wiring whose gains are 1 or -1, and offsets 0, in the user's units."""
+    assert problem.sensors is not None
+    inputs, signs = (array[source.columns] for array in wiring)
+    sensor_map = problem.sensors.make_unit_map(source.columns, inputs, signs)
+    action_map = problem.identity_action_map
+    if problem.actuators:
+        inputs, signs = (array[len(problem.sensors.source) :] for array in wiring)
+        action_map = problem.actuators.make_unit_map(np.arange(len(inputs)), inputs, signs)
+    return CandidateMap([sensor_map], action_map)
+
+
+def _match_moments(
+    problem: AlignmentProblem,
+    source: SourceModel,
+    wiring: Wiring,
+    target: MidpointTransitions,
+    reference: MidpointTransitions,
+) -> CandidateMap:
+    """Give a wiring the gains and offsets that equate the means and variances of two logs."""
+    inputs, signs = (array[source.columns] for array in wiring)
+    sensor_map = match_moments(target.midpoints, reference.midpoints, inputs, signs)
+    if not problem.map_actions:
+        return make_unit_map(problem, source, wiring)._replace(network=[sensor_map])
+    inputs, signs = (array[source.pooled_features.dimension :] for array in wiring)
+    return CandidateMap(
+        [sensor_map], match_moments(target.actions, reference.actions, inputs, signs)
+    )
+
+
+def _is_plausible(
+    source: SourceModel, problem: AlignmentProblem, space: CorrectionSpace, start: CandidateMap
+) -> bool:
+    """Test whether the model's predictions correlate with a typical mapped sensor's deltas.
+
+    A sensor counts as far as the source's own deltas are predictable, which noisy ones are not.
+    """
+    to_coordinates = AffineMap(*source.state_decoder[0]).weights[:, source.columns]
+
+    def correlate_predictions(log: MidpointTransitions) -> Array:
+        log = log.select_rows(slice(PLAUSIBILITY_ROWS))
+        state_deltas, _ = source.dynamics.predict_delta(space.to_states(log.midpoints), log.actions)
+        expected = state_deltas @ to_coordinates
+        scales = compute_rms(expected) * compute_rms(log.deltas) + EPSILON
+        return np.mean(expected * log.deltas, axis=0) / scales
+
+    weights = correlate_predictions(source.pooled_features.select_columns(source.columns)) ** 2
+    correlations = correlate_predictions(start.apply(problem.split.train))
+    median = np.quantile(correlations, 0.5, weights=weights + EPSILON, method="inverted_cdf")
+    return bool(median > MIN_PREDICTION_CORRELATION)
