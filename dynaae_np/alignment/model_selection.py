@@ -71,7 +71,8 @@ def _align_state_sensors(
     is_explained = is_adequate(sensor_fit.fit, problem) or (
         has_fitted and sensor_fit.model.is_layout_kept
     )
-    if is_explained or problem.map_type or survey.delay or not is_small:
+    has_sensor_fault = sparse.faulty_column is not None  # which a network would only hide
+    if is_explained or has_sensor_fault or problem.map_type or survey.delay or not is_small:
         return sparse
     _, dense = _align_mixed_sensors(undelayed, problem, rng)
     max_discrepancy = max(
