@@ -4,7 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from dynaae_np.alignment.estimation.corrections import CorrectionSpace
+from dynaae_np.alignment.maps.actuators import list_action_maps
 from dynaae_np.alignment.maps.fitting import (
     FittedMap,
     MapEstimation,
@@ -32,6 +35,8 @@ def fit_dense_map(source: SourceModel, problem: AlignmentProblem, rng: Generator
     if not (fit and is_adequate(fit, problem)):
         searched = fit_linear_map(source, problem, rng)
         fit = searched if fit is None or _is_preferable(source, problem, searched, fit) else fit
+    if problem.actuators and not (problem.map_actions or is_adequate(fit, problem)):
+        fit = _fit_rewired_actuators(source, problem, rng) or fit
 
     is_sensor_missing = problem.split.train.dimension < source.state_dimension
     if problem.map_type is MapType.LINEAR or (is_sensor_missing and problem.map_type is None):
@@ -70,6 +75,17 @@ def try_richer_map(
         return fit
     richer = fit_richer_map()
     return richer if check_map(richer).score > checks.score else fit
+
+
+def _fit_rewired_actuators(
+    source: SourceModel, problem: AlignmentProblem, rng: Generator
+) -> FittedMap | None:
+    """Return a linear map with another order or sign of the actuators, if that explains all."""
+    likeliest, *_ = list_action_maps(source, problem, rng)
+    if np.all(np.diag(likeliest.weights) > 0):
+        return None
+    fit = fit_linear_map(source, replace(problem, map_actions=True), rng)
+    return fit if is_adequate(fit, problem) else None
 
 
 def _is_preferable(
