@@ -45,6 +45,17 @@ def validate_translator(
     """Do the work of `Translator.validate`, with its arguments."""
     alignment = assess_translator(translator, source, target, **options)
     report = alignment.attach_report(**alignment.measure_last_run(alignment.translator)).report
+    original = translator.report
+    if original.aligned is False and report.aligned and report.estimated_return is None:
+        # Only a measured return overrules a rejection.
+        verdict = f"Not aligned: it was rejected when it was made. {original.verdict}"
+        report = replace(
+            report,
+            verdict=verdict,
+            score=original.score,
+            aligned=False,
+            diagnoses=original.diagnoses,
+        )
     return replace(
         report,
         sensors=_add_original_errors(report.sensors, translator.report.sensors),
