@@ -184,6 +184,15 @@ def transform_observations(transitions, observe):
     return dynaae.Transitions(observe(observations), actions, observe(next_observations))
 
 
+def transform_episodes(transitions, observe):
+    """Apply `observe` to the N + 1 observations of each episode of `simulate_arm`."""
+    observations, actions, next_observations = (
+        array.reshape(-1, EPISODE_LENGTH, array.shape[1]) for array in get_arrays(transitions)
+    )
+    sequences = np.concatenate([observations, next_observations[:, -1:]], axis=1)
+    return dynaae.Transitions.from_episodes(zip(map(observe, sequences), actions, strict=True))
+
+
 def transform_actions(transitions, matrix, offset=0):
     """Log each action as `action @ matrix + offset`, without changing its effect."""
     observations, actions, next_observations = get_arrays(transitions)

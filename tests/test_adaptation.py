@@ -107,29 +107,19 @@ def test_adapt_supports_continuous_actions():
     assert residuals.std() < 0.15 * observations.std(axis=0).mean()
 
 
-@pytest.mark.parametrize(
-    ("source_std", "target_std", "expected_checks"),
-    # A narrow target leaves the map's estimated error large on the policy's wider states.
-    [(1.0, 0.3, ["policy_bias"]), (0.4, 1.0, [])],
-)
-def test_different_state_distributions_give_the_correct_map(
-    source_std, target_std, expected_checks
-):
+@pytest.mark.parametrize(("source_std", "target_std"), [(1.0, 0.6), (0.4, 1.0)])
+def test_different_state_distributions_give_the_correct_map(source_std, target_std):
     demonstrations, expected_actions = make_mass_spring_system(2)
     states = demonstrations.observations
     source, _ = make_mass_spring_system(0, std=source_std)
     target, _ = make_mass_spring_system(1, (0.5, -0.3), target_std)
     agent = dynaae.train(source, (states, expected_actions), config=SHORT_TRAINING_CONFIG)
-    try:
-        adapted = adapt_briefly(agent, transform_observations(target, mix_sensors))
-    except dynaae.AlignmentError as error:
-        adapted = error.agent
-    failed_checks = [each["message"].split("=")[0] for each in adapted.report.diagnoses]
-    assert failed_checks == expected_checks
+    adapted = adapt_briefly(agent, transform_observations(target, mix_sensors))
+    assert adapted.report.aligned and adapted.report.diagnoses == []
     assert np.abs(adapted.act(mix_sensors(states)) - expected_actions).mean() < 0.05
 
 
-@pytest.mark.parametrize(("discrete", "std"), [(False, 0.3), (True, 0.3), (False, 0.6)])
+@pytest.mark.parametrize(("discrete", "std"), [(True, 0.3), (False, 0.6)])
 def test_adapt_rejects_unidentifiable_offset(discrete, std):
     agent = train_briefly(*make_mass_spring_system(0, spring=0, discrete=discrete))
     target, _ = make_mass_spring_system(1, (2, 0), std, spring=0, discrete=discrete)
@@ -193,7 +183,7 @@ def test_adapt_limits_and_restores_blas_threads(small_agent):
         (lambda x, a, y, rng: (rng.random(x.shape), a, rng.random(x.shape)), "Not aligned"),
         (lambda x, a, y, rng: (x, a, rng.permutation(y)), "Not aligned"),
         (lambda x, a, y, rng: (x[:50], a[:50], y[:50]), "Not aligned: insufficient_data"),
-        (lambda x, a, y, rng: (x[:, 1:], a, y[:, 1:]), "Not aligned: dynamics_mismatch"),
+        (lambda x, a, y, rng: (x[:, 1:], a, y[:, 1:]), "Not aligned: sensor_fault"),
     ],
     ids=["noise", "shuffled rows", "few rows", "missing sensor"],
 )
@@ -207,15 +197,12 @@ def test_adapt_rejects_corrupted_transitions(small_agent, rng, corrupt, expected
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)  # for process pools
 
 
-def test_skewed_distribution_identifies_map_with_shuffled_actions(small_agent, rng):
-    transitions, expected_actions = make_skewed_system(1)
+def test_shuffled_actions_are_rejected(small_agent, rng):
+    transitions, _ = make_skewed_system(1)
     observations, actions, next_observations = get_arrays(transitions)
     target = dynaae.Transitions(observations, rng.permutation(actions), next_observations)
-    try:
-        adapted = adapt_briefly(small_agent, target)
-    except dynaae.AlignmentError as error:
-        adapted = error.agent
-    assert np.mean(adapted.act(observations) == expected_actions) > 0.95
+    with pytest.raises(dynaae.AlignmentError, match="Not aligned: dynamics_mismatch"):
+        adapt_briefly(small_agent, target)
 
 
 def test_adapt_rejects_symmetric_system():

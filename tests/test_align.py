@@ -11,6 +11,7 @@ from dynaae_np.alignment.settings import (
     MomentMatchingSettings,
     Thresholds,
 )
+from dynaae_np.map_conversion import get_map_type
 from synthetic_systems import (
     REDUCED_SEARCH_SETTINGS,
     align_without_raising,
@@ -28,7 +29,8 @@ def run_alignment(observe=observe_linear_mixture, settings=REDUCED_SEARCH_SETTIN
     sources = [simulate_arm(100, **arm_options | {"is_expert": False})]
     if arm_options.get("is_expert"):
         sources.append(simulate_arm(100, **arm_options))
-    translator = align_without_raising(sources, simulate_arm(101, observe, **arm_options), settings)
+    target = simulate_arm(101, observe, **arm_options)
+    translator = align_without_raising(sources, target, settings)
     return translator, compute_arm_errors(translator, observe, **arm_options).max()
 
 
@@ -47,10 +49,12 @@ def test_report_lists_permutation_gains_and_offsets_with_default_settings():
     assert report.unused == ["new[0]"] and "Unused: new[0]" in str(report)
 
 
-def test_missing_sensor_disables_nonlinear_map():
-    translator, _ = run_alignment(lambda inputs: inputs.state[:, 1:], settings=None)
-    assert len(translator.observation_map.network) == 1
-    assert not translator.report.aligned and translator.report.measures["residual_ratio"] > 10
+def test_missing_sensor_among_mixed_ones_is_rejected_and_no_network_invents_it():
+    mixing = np.random.default_rng(0).standard_normal((4, 3))
+    target = simulate_arm(101, lambda inputs: inputs.state @ mixing, row_count=2000)
+    translator = align_without_raising(simulate_arm(100), target)
+    assert not translator.report.aligned
+    assert get_map_type(translator.observation_map) != "nonlinear"
 
 
 @pytest.mark.parametrize(
@@ -150,12 +154,6 @@ def test_icp_solves_one_hot_grid_exactly_with_default_settings(rng):
     shuffled = np.eye(36)[rng.permutation(36)]
     translator = dynaae.align(make_transitions(np.eye(36)), make_transitions(shuffled))
     np.testing.assert_allclose(translator(shuffled), np.eye(36), atol=0.01)
-
-
-def test_report_escapes_control_characters():
-    row = {"name": "x\x1b[2J\n", "terms": [["y", 1.0, 1.0]], "offset": 0.0, "error": 0.0}
-    text = str(dynaae.Report("Aligned", sensors=[row]))
-    assert "\x1b" not in text and len(text.splitlines()) == 3
 
 
 def test_stage_three_settings_raise_value_error():

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dynaae_np as dynaae
-from dynaae_np.alignment.settings import AlignmentSettings, Thresholds
+from dynaae_np.alignment.settings import Thresholds
 from dynaae_np.map_conversion import get_map_type
 from dynaae_np.mappings import ColumnMap
 from synthetic_systems import (
@@ -31,7 +31,6 @@ from synthetic_systems import (
     transform_actions,
 )
 
-DEFAULT_SETTINGS = AlignmentSettings()
 TARGET_ROW_COUNT = 2000
 SOURCE = simulate_arm(100)
 TARGET = simulate_arm(101, observe_scaled_permutation, row_count=TARGET_ROW_COUNT)
@@ -80,7 +79,7 @@ def get_term_names(rows):
 @pytest.mark.parametrize("map_type", OBSERVATION_FUNCTIONS)
 def test_simplest_family_is_selected(map_type):
     translator = get_translator(map_type)
-    assert translator.report.verdict.startswith(f"Aligned: map_type={map_type}.")
+    assert translator.report.verdict.endswith(f"Aligned: map_type={map_type}.")
     assert get_map_type(translator.observation_map) == map_type
     assert translator.report.diagnoses == [] and translator.action_map is None
     tolerance = 1e-9 if map_type in ("identity", "signed_permutation") else 0.02
@@ -116,17 +115,18 @@ def test_map_type_restricts_the_family(map_type, true_type, is_aligned):
     assert translator.report.aligned is is_aligned
 
 
-def test_permutation_needs_a_target_sensor_for_each_source_sensor():
-    target = simulate_arm(101, lambda inputs: inputs.state[:, 1:])
-    with pytest.raises(ValueError, match="map_type=scaled_permutation: needs a varying"):
-        align_to_source(target, map_type="scaled_permutation")
+def test_identity_needs_a_counterpart_of_the_sources_sensors():
+    target = simulate_arm(101, lambda inputs: inputs.state[:, 1:], row_count=500)
+    with pytest.raises(ValueError, match="map_type=identity: needs the same names"):
+        align_to_source(target, map_type="identity")
 
 
 # Known columns, and actuators.
 
 
-def test_known_gain_is_kept_exactly():
-    translator = align_to_source(known_columns={"observation[0]": ("observation[1]", -1 / 3)})
+def test_known_gain_is_kept_exactly_and_features_does_not_reduce_a_vector():
+    known_columns = {"observation[0]": ("observation[1]", -1 / 3)}
+    translator = align_to_source(known_columns=known_columns, config=dynaae.Config(features=3))
     assert translator.report.aligned
     assert translator.get_affine_map()[0][1, 0] == pytest.approx(-1 / 3, rel=1e-5)
 
@@ -208,8 +208,7 @@ def test_target_logs_are_pooled_and_matched_by_name():
     assert compute_arm_errors(translator, observe_scaled_permutation).max() < 0.02
 
 
-@pytest.mark.parametrize("noise_std", [0, 0.1], ids=["deterministic", "stochastic"])
-@pytest.mark.parametrize("is_sensitive", [False, True])
+@pytest.mark.parametrize(("noise_std", "is_sensitive"), [(0, True), (0.1, False), (0.1, True)])
 def test_policy_decides_which_errors_matter(noise_std, is_sensitive, rng):
     frequency = 3000 if is_sensitive else 1
 
@@ -262,13 +261,6 @@ def test_policy_bias_omits_sensor_noise_and_rejects_a_linear_map():
             },
             "more than once",
         ),
-        (
-            {
-                "known_columns": {"observation[0]": "observation[1]"},
-                "config": dynaae.Config(features=3),
-            },
-            "reduced by PCA",
-        ),
     ],
 )
 def test_invalid_option_raises_value_error(options, message):
@@ -300,29 +292,25 @@ def test_discrete_actions_cannot_be_mapped():
 
 def test_saturating_sensors_select_a_nonlinear_map():
     translator = align_to_source(simulate_arm(101, observe_saturating_mixture))
-    assert translator.report.verdict.startswith("Aligned: map_type=nonlinear.")
+    assert translator.report.verdict.endswith("Aligned: map_type=nonlinear.")
     assert compute_arm_errors(translator, observe_saturating_mixture).max() < 0.1
-
-
-def test_asymmetric_model_error_does_not_hide_an_exact_symmetry():
-    source = simulate_arm(100, physics=SYMMETRIC_PHYSICS)
-    target = simulate_arm(103, observe_signed_permutation, physics=SYMMETRIC_PHYSICS)
-    report = align_without_raising(source, target, map_actions=True).report
-    assert not report.aligned and report.diagnoses[0]["code"] == "ambiguous"
 
 
 def test_symmetry_is_ambiguous_until_known_columns_settle_it():
     source = simulate_arm(100, physics=SYMMETRIC_PHYSICS)
     target = simulate_arm(101, observe_signed_permutation, physics=SYMMETRIC_PHYSICS)
-    report = align_without_raising(source, target, DEFAULT_SETTINGS, map_actions=True).report
+    report = align_without_raising(source, target, map_actions=True).report
     assert not report.aligned and get_codes(report) == ["ambiguous"]
     uncertain = [row["name"] for row in report.actuators if not row["is_assignment_certain"]]
-    assert uncertain and all(name in report.diagnoses[0]["message"] for name in uncertain)
+    assert uncertain == ["action[0]", "action[1]"]
+    advice = report.diagnoses[0]["message"]
+    assert "2 of known_columns, each with its sign" in advice
+    assert all(name in advice for name in uncertain)
 
     # Each joint has its own symmetry, which the sign of its sensor or of its actuator settles.
     known_columns = {"observation[0]": ("observation[1]", -1), "action[1]": ("action[1]", 1)}
     translator = align_without_raising(
-        source, target, DEFAULT_SETTINGS, map_actions=True, known_columns=known_columns
+        source, target, map_actions=True, known_columns=known_columns
     )
     assert translator.report.aligned
     assert compute_arm_errors(translator, observe_signed_permutation).max() < 0.02

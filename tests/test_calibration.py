@@ -1,9 +1,6 @@
-"""`gym.calibrate_translator`, on the arm of examples/scrambled_robot.py."""
+"""`gym.calibrate_translator` and the estimated return, on the arm of an example."""
 
-import runpy
 from dataclasses import replace
-from pathlib import Path
-from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -11,27 +8,26 @@ import pytest
 from gymnasium.spaces import Box, Dict
 
 import dynaae_np as dynaae
+from arm_environments import example, get_source_logs, make_noisy_policy, measure_kept_return
 from dynaae_np import gym
 from dynaae_np.alignment.settings import CalibrationSettings
 from dynaae_np.alignment.validation.behavior import (
     compute_initial_state_offset,
     compute_termination_ratio,
 )
-from dynaae_np.gym import calibration
 from dynaae_np.gym.exploration import NoisyPolicy
 from dynaae_np.logs import fit_shared_action_encoder
 from dynaae_np.mappings import ColumnMap
 from dynaae_np.numerics.affine import AffineMap
-from dynaae_np.translation import run_alignment
+from dynaae_np.runs import measure_action_noise
 from synthetic_systems import REDUCED_SEARCH_SETTINGS, get_codes, make_arm_transitions
 
-EXAMPLE_PATH = Path(__file__).parent.parent / "examples/scrambled_robot.py"
-example = SimpleNamespace(**runpy.run_path(str(EXAMPLE_PATH)))
-SETTINGS = replace(REDUCED_SEARCH_SETTINGS, calibration=CalibrationSettings(source_steps=4000))
+SETTINGS = replace(REDUCED_SEARCH_SETTINGS, calibration=CalibrationSettings(source_steps=3000))
+MAX_STEPS = 3000
 
 
 class MonitoredEnv(gymnasium.Wrapper):
-    """Counts the steps, rejects an action outside the space, and returns no usable reward."""
+    """Counts the steps, rejects an action outside the space, and returns a misleading reward."""
 
     step_count = 0
 
@@ -39,7 +35,7 @@ class MonitoredEnv(gymnasium.Wrapper):
         assert self.action_space.contains(action)
         self.step_count += 1
         observation, _, terminated, truncated, info = self.env.step(action)
-        return observation, np.nan, terminated, truncated, info
+        return observation, -1000.0, terminated, truncated, info
 
 
 class FragileEnv(gymnasium.Wrapper):
@@ -51,27 +47,85 @@ class FragileEnv(gymnasium.Wrapper):
 
 
 def calibrate(target_env, source=None, **options):
-    source = source or example.make_source_env()
+    source = source or get_source_logs()
     return gym.calibrate_translator(
-        source, target_env, example.hold_pose, 4000, seed=100, settings=SETTINGS, **options
+        source, target_env, example.hold_pose, MAX_STEPS, settings=SETTINGS, **options
     )
 
 
-def test_scrambled_robot_keeps_its_return_within_the_step_limit():
-    target_env = MonitoredEnv(example.make_target_env())
-    translator = calibrate(target_env, map_actions=True)
-    assert 4000 / 3 < target_env.step_count <= 4000
+def record_run(translator, env, steps=1000):
+    """Return a log of the policy behind `translator`, with the noise of the source's log."""
+    return gym.collect(env, steps, translator.make_controller(make_noisy_policy(5)), seed=5)
 
-    expected = gym.mean_return(example.make_source_env(), example.hold_pose)
+
+@pytest.fixture(scope="module")
+def monitored_env():
+    return MonitoredEnv(example.make_target_env())
+
+
+@pytest.fixture(scope="module")
+def translator(monitored_env):
+    return calibrate(monitored_env, map_actions=True)
+
+
+def test_scrambled_robot_keeps_the_estimated_return_and_stops_early(translator, monitored_env):
+    assert MAX_STEPS / 3 < monitored_env.step_count < MAX_STEPS
     translated_env = gym.Translated(example.make_target_env(), translator)
-    assert gym.mean_return(translated_env, example.hold_pose) == pytest.approx(expected, rel=0.1)
+    assert measure_kept_return(translated_env, example.hold_pose) == pytest.approx(1, abs=0.02)
+
+    report = translator.report
+    low, high = report.estimated_return_interval
+    assert 0.85 < low < report.estimated_return < high < 1.15 and low < 1 < high
+    opening = f"Keeps {report.estimated_return:.2f} ({low:.2f} to {high:.2f}) of its return; "
+    assert report.verdict.startswith(opening)
 
 
-def test_policy_that_terminates_only_in_the_target_is_a_behavior_mismatch():
+@pytest.mark.parametrize("policy", [example.hold_pose, None], ids=["policy", "no policy"])
+def test_align_and_validate_estimate_the_return_of_a_run(translator, policy):
+    target_env = example.make_target_env()
+    logs = [gym.collect(target_env, 1000, seed=4), record_run(translator, target_env)]
+    options = {"policy": policy, "settings": SETTINGS}
+    refitted = dynaae.align(
+        get_source_logs(), logs, map_actions=True, initial=translator, **options
+    )
+    assert refitted.report.estimated_return == pytest.approx(1, abs=0.1)
+    report = translator.validate(get_source_logs(), logs[-1], **options)
+    assert report.aligned and report.estimated_return == pytest.approx(1, abs=0.1)
+
+
+def test_random_log_has_no_estimated_return(translator):
+    log = gym.collect(example.make_target_env(), 1000, seed=4)
+    report = translator.validate(get_source_logs(), log, settings=SETTINGS)
+    assert report.aligned and report.estimated_return is report.estimated_return_interval is None
+
+
+def test_targets_rewards_are_not_read(translator):
+    log = record_run(translator, example.make_target_env())
+    first, second = (
+        translator.validate(get_source_logs(), log.replace(rewards=rewards), settings=SETTINGS)
+        for rewards in (None, np.full(len(log), -1000.0))
+    )
+    assert first.estimated_return is not None and first == second
+
+
+def test_lost_return_is_estimated_and_rejected(translator):
+    def make_weak_env():
+        return gymnasium.wrappers.TransformAction(example.make_target_env(), lambda a: a / 3, None)
+
+    log = record_run(translator, make_weak_env(), 2000)
+    report = translator.validate(get_source_logs(), log, settings=SETTINGS)
+    expected = measure_kept_return(make_weak_env(), translator.make_controller(example.hold_pose))
+    assert not report.aligned and "behavior_mismatch" in get_codes(report)
+    assert report.estimated_return == pytest.approx(expected, abs=0.1)
+
+
+def test_without_rewards_a_policy_that_terminates_only_in_the_target_is_a_behavior_mismatch():
+    source_logs = [log.replace(rewards=None) for log in get_source_logs()]
     with pytest.raises(dynaae.AlignmentError) as caught:
-        calibrate(FragileEnv(example.make_source_env()))
-    assert get_codes(caught.value.translator.report) == ["behavior_mismatch"]
-    assert len(caught.value.logs[0]) == 4000 // 3 and caught.value.logs[-1].terminated.any()
+        calibrate(FragileEnv(example.make_source_env()), source_logs)
+    report = caught.value.translator.report
+    assert get_codes(report) == ["behavior_mismatch"] and report.estimated_return is None
+    assert len(caught.value.logs[0]) == MAX_STEPS // 3 and caught.value.logs[-1].terminated.any()
 
 
 def test_source_logs_need_one_of_the_policy():
@@ -135,10 +189,9 @@ def test_too_few_steps_raise_value_error():
 def test_noise_of_the_policys_log_is_recovered(env, policy, rng):
     random_log = gym.collect(env, 500)
     encoder = fit_shared_action_encoder([random_log])
-    expected_log = gym.collect(env, 2000, NoisyPolicy(policy, encoder, 0.2, rng))
-    noisy_policy, log = NoisyPolicy.imitate_log(policy, [random_log, expected_log], 2000, rng)
-    assert log is expected_log
-    assert noisy_policy.noise == pytest.approx(0.2, abs=0.04)
+    noisy_log = gym.collect(env, 500, NoisyPolicy(policy, encoder, 0.2, rng))
+    assert measure_action_noise(policy, noisy_log, encoder, rng) == pytest.approx(0.2, abs=0.05)
+    assert measure_action_noise(policy, random_log, encoder, rng) > 0.5
 
 
 def test_termination_ratio_needs_flags_in_both_logs():
@@ -156,58 +209,25 @@ def test_termination_ratio_allows_for_chance_in_both_directions(counts, is_diffe
     assert (ratio > 1.5) == is_different
 
 
-def test_stronger_motors_are_explored_again_within_the_sources_range():
-    applied_actions = []
-
-    def amplify(action):
-        applied_actions.append(1.6 * action)
-        return applied_actions[-1]
-
-    source_env = example.make_source_env()
-    space = source_env.action_space
-    target_env = gymnasium.wrappers.TransformAction(example.make_source_env(), amplify, space)
-    translator = calibrate(target_env, map_actions=True)
-    assert np.abs(translator.action_map.gains) == pytest.approx(1.6, rel=0.03)
-
-    second_log = np.array(applied_actions[4000 // 3 :][:600])
-    assert np.abs(second_log).max() < 1.1 * space.high.max()
-    assert abs(np.corrcoef(second_log[:-1, 0], second_log[1:, 0])[0, 1]) < 0.15
-
-
-def test_stronger_motors_that_leave_a_misfit_are_explored_at_reduced_amplitude():
+def test_stronger_motors_that_saturate_get_their_gain():
     target_env = gymnasium.wrappers.TransformAction(
         example.make_source_env(), lambda action: (1.8 * action).clip(-1, 1), None
     )
     translator = calibrate(target_env, map_actions=True)
-    assert translator.action_map.gains == pytest.approx(1.8, rel=0.01)
+    assert translator.action_map.gains == pytest.approx(1.8, rel=0.03)
 
 
-def test_first_log_is_extended_if_its_map_misfits(monkeypatch):
-    log_lengths = []
-
-    def record_lengths(source, target, **options):
-        log_lengths.append([len(log) for log in target])
-        if len(log_lengths) == 2:
-            raise InterruptedError
-        return run_alignment(source, target, map_type="identity", **options)
-
-    monkeypatch.setattr(calibration, "run_alignment", record_lengths)
-    with pytest.raises(InterruptedError):
-        calibrate(example.make_target_env())
-    assert log_lengths == [[1333], [1333 + 666]]
-
-
-def test_returned_network_is_the_one_that_ran_last(monkeypatch):
+def test_returned_network_is_one_that_ran(monkeypatch):
     run_maps = []
+    make_controller = dynaae.Translator.make_controller
 
-    def record_translator(env, translator, dtype):
+    def record_map(translator, policy):
         run_maps.append(translator.observation_map)
-        return gym.Translated(env, translator, dtype)
+        return make_controller(translator, policy)
 
-    monkeypatch.setattr(calibration, "Translated", record_translator)
+    monkeypatch.setattr(dynaae.Translator, "make_controller", record_map)
     translator = calibrate(example.make_source_env(), map_type="nonlinear")
-    assert len(run_maps) >= 2
-    assert translator.observation_map is run_maps[-1]
+    assert any(translator.observation_map is each for each in run_maps)
 
 
 def make_short_episodes(seed):

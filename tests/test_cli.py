@@ -80,7 +80,7 @@ def test_train_adapt_evaluate(run_command, tmp_path):
     assert dynaae.Agent.load("a.npz").config.source_steps == 300
 
     result = run_command("adapt a.npz target.npz -o b.npz")
-    assert result.status == 0 and result.stdout.startswith("Aligned")
+    assert result.status == 0 and ". Aligned: " in result.stdout
     expected = {"b.npz", "b.samples.npz", "b.sensors.png", "b.latents.png", "b.curves.png"}
     assert {path.name for path in tmp_path.glob("b.*")} == expected
     assert float(run_command("evaluate b.npz target-labels.npz").stdout.split()[1]) > 0.95
@@ -141,22 +141,22 @@ def test_align_with_map_options_then_realign_and_validate(run_command, tmp_path)
     line = "align arm.npz one.npz -o t.npz --map-actions"
     known_flags = "--known observation[0]=imu:b --known observation[1]=imu:d:0.02"
     result = run_command(f"{line} {known_flags} --map-type linear")
-    assert result.status == 0 and result.stdout.startswith("Aligned: map_type=linear")
+    assert result.status == 0 and "Aligned: map_type=linear" in result.stdout
     first = dynaae.Translator.load("t.npz")
     assert "known_column_error" in first.report.measures
     np.testing.assert_allclose(first.translate_action([0.5, 1]), [1, -0.5], atol=0.05)
 
     # The map stays linear, which a search without --initial would not select.
     result = run_command(f"{line} --target-log two.npz --initial t.npz")
-    assert result.status == 0 and result.stdout.startswith("Aligned: map_type=linear")
+    assert result.status == 0 and "Aligned: map_type=linear" in result.stdout
     measures = dynaae.Translator.load("t.npz").report.measures
     assert measures["validation_row_count"] > first.report.measures["validation_row_count"]
 
     expected_files = read_files(tmp_path)
     result = run_command("validate t.npz arm.npz two.npz")
-    assert result.status == 0 and result.stdout.startswith("Aligned") and "imu:b" in result.stdout
+    assert result.status == 0 and ". Aligned: " in result.stdout and "imu:b" in result.stdout
     result = run_command("validate t.npz arm.npz drifted.npz")
-    assert result.status == 3 and result.stdout.startswith("Not aligned")
+    assert result.status == 3 and ". Not aligned: " in result.stdout
     assert read_files(tmp_path) == expected_files
 
 
@@ -239,7 +239,7 @@ def test_an_unaligned_result_does_not_replace_the_output(run_command, small_agen
     small_agent.save("b.npz")
     content = Path("b.npz").read_bytes()
     result = run_command("adapt agent.npz noise.npz -o b.npz")
-    assert result.status == 3 and result.stdout.startswith("Not aligned")
+    assert result.status == 3 and ". Not aligned: " in result.stdout
     assert Path("b.npz").read_bytes() == content
     assert dynaae.Agent.load("b.unaligned.npz").report.aligned is False
     assert Path("b.unaligned.latents.png").exists()

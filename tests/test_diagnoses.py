@@ -9,7 +9,6 @@ import pytest
 import dynaae_np as dynaae
 from synthetic_systems import (
     EPISODE_LENGTH,
-    REDUCED_SEARCH_SETTINGS,
     ArmPhysics,
     align_without_raising,
     compute_arm_errors,
@@ -25,9 +24,16 @@ from synthetic_systems import (
 SOURCE = simulate_arm(100)
 
 
+def simulate_target(observe=observe_scaled_permutation, **physics):
+    return simulate_arm(101, observe, row_count=2000, physics=ArmPhysics(**physics))
+
+
 def align_with_physics(**changes):
-    target = simulate_arm(101, observe_scaled_permutation, physics=ArmPhysics(**changes))
-    return align_without_raising(SOURCE, target)
+    return align_without_raising(SOURCE, simulate_target(**changes))
+
+
+def get_findings(report):
+    return [(each["code"], each["column"]) for each in report.diagnoses]
 
 
 def replace_first_sensor(read_sensor):
@@ -40,11 +46,12 @@ def test_short_log_is_insufficient_data():
     assert not report.aligned and get_codes(report) == ["insufficient_data"]
 
 
-@pytest.mark.parametrize(("steps", "text"), [(1, "1 step later"), (2, "2 steps later")])
-def test_action_delay_is_reported_with_its_steps(steps, text):
-    report = align_with_physics(action_delay=steps).report
+def test_delay_behind_mixed_sensors_is_reported_and_not_compensated():
+    target = simulate_target(observe_linear_mixture, action_delay=2)
+    translator = align_without_raising(SOURCE, target, map_type="linear")
+    report = translator.report
     assert not report.aligned and get_codes(report) == ["action_delay"]
-    assert report.measures["action_delay"] == steps and text in report.verdict
+    assert report.delay == 2 and "2 steps later" in report.verdict and not translator.is_stateful
 
 
 def test_actions_logged_one_row_late_are_a_negative_delay():
@@ -56,17 +63,25 @@ def test_actions_logged_one_row_late_are_a_negative_delay():
     assert report.measures["action_delay"] == -1 and "1 step earlier" in report.verdict
 
 
-def test_rare_wrap_around_is_rejected_although_the_likelihood_ignores_it():
-    observe = replace_first_sensor(lambda inputs: (inputs.state[:, 0] - 1.15) % (2 * np.pi))
+@pytest.mark.parametrize("wrap_angle", [1.15, 0.5], ids=["rarely", "often"])
+def test_sensor_that_wraps_around_is_named(wrap_angle):
+    observe = replace_first_sensor(lambda inputs: (inputs.state[:, 0] - wrap_angle) % (2 * np.pi))
     report = align_without_raising(SOURCE, simulate_arm(101, observe)).report
-    assert not report.aligned and get_codes(report)[0] == "sensor_fault"
-    assert report.diagnoses[0]["column"] == "new[3]"
+    assert not report.aligned and get_findings(report)[0] == ("sensor_fault", "new[3]")
 
 
-@pytest.mark.parametrize("matrix", [[[0, 1], [1, 0]], [[1, 0], [0, -1]]])
-def test_actuators_behind_mixed_sensors_are_an_action_mismatch(matrix):
-    target = transform_actions(simulate_arm(101, observe_linear_mixture), matrix)
-    assert get_codes(align_without_raising(SOURCE, target).report)[0] == "action_mismatch"
+@pytest.mark.parametrize("observe", [observe_scaled_permutation, observe_linear_mixture])
+@pytest.mark.parametrize(
+    ("matrix", "columns"),
+    [([[0, 1], [1, 0]], ["action[0]", "action[1]"]), ([[1, 0], [0, -1]], ["action[1]"])],
+    ids=["swapped", "negated"],
+)
+def test_other_actuators_are_named_and_the_sensors_are_still_correct(observe, matrix, columns):
+    translator = align_without_raising(SOURCE, transform_actions(simulate_target(observe), matrix))
+    report = translator.report
+    assert not report.aligned and get_codes(report) == ["action_mismatch"]
+    assert report.diagnoses[0]["column"] in columns
+    assert compute_arm_errors(translator, observe).max() < 0.03
 
 
 def test_weak_motors_are_not_absorbed_into_sensor_gains():
@@ -77,45 +92,25 @@ def test_weak_motors_are_not_absorbed_into_sensor_gains():
     assert compute_arm_errors(translator, observe_scaled_permutation).max() < 0.03
 
 
-@pytest.mark.parametrize("observe", [observe_scaled_permutation, observe_linear_mixture])
-@pytest.mark.parametrize(
-    ("action_matrix", "columns"),
-    [([[0, 1], [1, 0]], ["action[0]", "action[1]"]), ([[1, 0], [0, -1]], ["action[1]"])],
-    ids=["swapped", "negated"],
-)
-def test_other_actuators_raise_alignment_error(observe, action_matrix, columns):
-    target = transform_actions(simulate_arm(101, observe), action_matrix)
-    with pytest.raises(dynaae.AlignmentError, match=r"=\S+ \(threshold \S+\)") as caught:
-        dynaae.align(SOURCE, target, settings=REDUCED_SEARCH_SETTINGS)
-    diagnosis = caught.value.translator.report.diagnoses[0]
-    if observe is observe_scaled_permutation:
-        assert diagnosis["code"] == "action_mismatch" and diagnosis["column"] in columns
-
-
-def test_other_damping_is_reported_and_every_sensor_is_named():
+def test_other_damping_is_rejected_where_it_leaves_every_gain_uncertain():
     translator = align_with_physics(damping_scale=1.5)
-    report = translator.report
-    assert get_codes(report)[0] == "dynamics_mismatch"
-    assert report.verdict.startswith(("Not aligned", "Aligned, but the policy may still fail"))
+    assert not translator.report.aligned and get_codes(translator.report) == ["dynamics_mismatch"]
     assert translator.observation_map.indices.tolist() == [1, 3, 0, 2]
     assert np.sign(translator.observation_map.gains).tolist() == [-1, 1, 1, 1]
 
 
-FAULTY_SENSORS = {
-    "constant": replace_first_sensor(lambda inputs: np.zeros(len(inputs.state))),
-    "noise": replace_first_sensor(lambda inputs: inputs.rng.standard_normal(len(inputs.state))),
-    "lag": lambda inputs: np.c_[inputs.state[:, :-1], inputs.previous_state[:, -1]],
-    "wrap": replace_first_sensor(lambda inputs: (inputs.state[:, 0] - 0.5) % (2 * np.pi)),
-}
+def test_lagging_sensor_is_rejected_and_no_actuator_is_blamed():
+    target = simulate_target(lambda inputs: np.c_[inputs.state[:, :3], inputs.previous_state[:, 3]])
+    report = align_without_raising(SOURCE, target).report
+    assert not report.aligned and "action_mismatch" not in get_codes(report)
 
 
-@pytest.mark.parametrize("fault", FAULTY_SENSORS)
-def test_report_names_faulty_sensor(fault):
-    report = align_without_raising(SOURCE, simulate_arm(101, FAULTY_SENSORS[fault])).report
-    assert not report.aligned and report.score < 0.5
-    diagnosis = report.diagnoses[0]
-    assert (diagnosis["code"], diagnosis["column"]) == ("sensor_fault", "new[3]")
-    assert diagnosis["message"].startswith(f"{fault}_score=")
+@pytest.mark.parametrize("noise_std", [0, 1], ids=["constant", "noise"])
+def test_broken_angle_sensor_is_named_and_estimated(noise_std):
+    observe = replace_first_sensor(lambda x: x.rng.normal(0, noise_std, len(x.state)))
+    report = align_without_raising(SOURCE, simulate_target(observe)).report
+    assert get_findings(report) == [("sensor_fault", "new[3]")]
+    assert report.sensors[0]["status"] == "estimated" and report.unused == ["new[3]"]
 
 
 def test_control_rate_is_reported_with_its_ratio():
@@ -134,7 +129,7 @@ def test_constant_source_sensor_is_not_determined(has_spare_sensor):
         return np.c_[inputs.state, np.full(len(inputs.state), 7)]
 
     def observe_with_spare_sensor(inputs):
-        return np.c_[inputs.state, np.sin(inputs.time_step / 5)]
+        return np.c_[inputs.state, np.sin(inputs.time_step / 5)][:, ::-1]
 
     target = simulate_arm(101, observe_with_spare_sensor) if has_spare_sensor else simulate_arm(101)
     translator = align_without_raising(simulate_arm(100, observe_with_constant), target)
@@ -142,8 +137,8 @@ def test_constant_source_sensor_is_not_determined(has_spare_sensor):
     assert [row["error"] is None for row in report.sensors] == [False] * 4 + [True]
     assert np.all(translator(target.observations)[:, 4] == 7)
     assert report.aligned is not has_spare_sensor
-    expected = [("insufficient_coverage", "new[4]")] if has_spare_sensor else []
-    assert [(each["code"], each["column"]) for each in report.diagnoses] == expected
+    assert get_codes(report) == (["insufficient_coverage"] if has_spare_sensor else [])
+    assert ("old[4]" in report.verdict) is has_spare_sensor
 
 
 def simulate_odometer(seed, initial_distance):
@@ -156,12 +151,12 @@ def simulate_odometer(seed, initial_distance):
     return dynaae.Transitions.from_episodes([(np.array(states), actions)])
 
 
-def test_odometer_with_an_unknown_origin_is_rejected_or_has_a_covering_error():
+def test_odometer_with_an_unknown_origin_is_rejected():
     states = simulate_odometer(101, initial_distance=150)
     target = transform_observations(states, lambda values: values[:, ::-1] * [3, 0.5])
     translator = align_without_raising(simulate_odometer(100, initial_distance=0), target)
     differences = translator(target.observations) - states.observations
     errors = np.sqrt(np.mean(differences**2, axis=0)) / states.observations.std(axis=0)
-    reported_error = translator.report.sensors[0]["error"]
-    assert not translator.report.aligned or errors[0] < 2 * reported_error
+    assert not translator.report.aligned and get_codes(translator.report) == ["imprecise"]
+    assert "old[0]" in translator.report.verdict
     assert errors[1] < 0.05

@@ -6,10 +6,8 @@ import numpy as np
 import pytest
 
 import dynaae_np as dynaae
-from dynaae_np.domains import EncodedDomain
-from dynaae_np.logs import fit_shared_action_encoder
 from dynaae_np.mappings import ColumnMap
-from dynaae_np.translation import translate_log
+from dynaae_np.runs import translate_log
 from synthetic_systems import (
     REDUCED_SEARCH_SETTINGS,
     ArmPhysics,
@@ -24,7 +22,7 @@ from synthetic_systems import (
 
 SOURCE = simulate_arm(100)
 TARGET = simulate_arm(101, observe_scaled_permutation)
-NEW_TARGET = simulate_arm(103, observe_scaled_permutation)
+NEW_TARGET = simulate_arm(103, observe_scaled_permutation, row_count=2000)
 ACTION_MATRIX = np.array([[0, -1], [1, 0]])
 
 
@@ -85,12 +83,13 @@ def test_named_sensors_are_read_in_any_order(translator):
 def test_translator_that_was_rejected_stays_rejected():
     rejected = align_without_raising(SOURCE, simulate_arm(101, row_count=150))
     report = validate_on_source(rejected, simulate_arm(103))
-    assert not report.aligned and "original_score" in report.verdict
+    assert not report.aligned and report.score < 0.5
+    assert get_codes(report) == ["insufficient_data"] and "when it was made" in report.verdict
 
 
-def test_weakened_motors_are_diagnosed_with_default_settings(translator):
+def test_weakened_motors_are_diagnosed(translator):
     target = simulate_arm(103, observe_scaled_permutation, physics=ArmPhysics(motor_strength=2))
-    report = translator.validate(SOURCE, target)
+    report = validate_on_source(translator, target)
     assert not report.aligned and get_codes(report)[0] == "action_mismatch"
 
 
@@ -113,14 +112,11 @@ def test_log_of_another_shape_raises_value_error(translator, domain):
 def test_shuffled_log_keeps_its_episodes_although_rows_round_by_position(rng):
     class RoundingTranslator:
         action_map = None
+        observation_map = None
 
         def __call__(self, observations):
             return observations + rng.normal(0, 1e-5, observations.shape)
 
-    settings = REDUCED_SEARCH_SETTINGS.sampling
-    source = EncodedDomain.from_logs(
-        [SOURCE], fit_shared_action_encoder([SOURCE]), 8, settings, rng
-    )
-    shuffled = SOURCE.take(rng.permutation(len(SOURCE)))
-    translated = translate_log(RoundingTranslator(), shuffled, source, settings)
-    assert translated.is_initial.sum() == source.datasets[0].is_initial.sum() < len(SOURCE) / 10
+    shuffled = dynaae.Transitions(*get_arrays(SOURCE.take(rng.permutation(len(SOURCE)))))
+    translated = translate_log(RoundingTranslator(), shuffled)
+    assert translated.is_initial.sum() == SOURCE.is_initial.sum() < len(SOURCE) / 10

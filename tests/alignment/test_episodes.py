@@ -53,9 +53,9 @@ def test_given_episodes_are_kept_although_no_observations_match(rng):
 def test_row_after_a_dropped_row_has_no_context_and_is_not_initial():
     ordered = order_by_episode(make_counter_episodes(1, 6).take(np.array([0, 1, 3, 4])), SETTINGS)
     assert ordered.is_initial.tolist() == [True, False, False, False]
-    assert find_rows_with_context(ordered.episode_index, 1, 0).tolist() == [1, 3]
+    assert find_rows_with_context(ordered, 1, 0).tolist() == [1, 3]
 
 
-def test_context_does_not_cross_an_episode_boundary():
-    episode_index = np.repeat([0, 1, 2], [5, 2, 4])
-    assert find_rows_with_context(episode_index, 2, 1).tolist() == [2, 3, 9]
+def test_context_does_not_cross_an_episode_boundary(rng):
+    log = Transitions(*rng.normal(size=(3, 11, 1)), episode_index=np.repeat([0, 1, 2], [5, 2, 4]))
+    assert find_rows_with_context(order_by_episode(log, SETTINGS), 2, 1).tolist() == [2, 3, 9]

@@ -81,8 +81,8 @@ def test_same_camera_gives_the_identity():
     [
         (lambda angles: render_frames(angles)[..., ::-1], "implied_action_bias"),
         (lambda angles: render_frames(angles, roll=0.35), "implied_action_bias"),
-        (lambda angles: render_frames(angles, shift=0.15), "pixel_error_ratio"),
-        (lambda angles: render_frames(angles)[:, ::-1], "difference_error_ratio"),
+        (lambda angles: render_frames(angles, shift=0.15), "frame_error_ratio"),
+        (lambda angles: render_frames(angles)[:, ::-1], "frame_error_ratio"),
     ],
     ids=["mirrored", "rolled", "shifted", "reversed stack"],
 )

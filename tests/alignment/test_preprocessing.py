@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from dynaae_np.alignment.maps.icp import has_switched_dynamics
 from dynaae_np.alignment.networks import compose_networks
 from dynaae_np.alignment.sampling import (
-    drop_superseded_datasets,
     sample_nonstationary_mask,
     select_policy_states,
     split_target,
@@ -74,14 +73,3 @@ def test_compose_networks_equals_sequential_application(rng):
     inputs = rng.standard_normal((9, 4), np.float32)
     expected = forward(second, forward(first, inputs))
     assert_allclose(forward(compose_networks(first, second), inputs), expected, atol=1e-5)
-
-
-def test_latest_policy_log_and_random_logs_in_range_supersede_the_others():
-    source, in_range, other_in_range = (make_arm_transitions(seed) for seed in range(3))
-    too_strong = replace(in_range, actions=1.5 * in_range.actions)
-    early, late = (replace(each, actions=each.midpoints[:, :2]) for each in (source, in_range))
-    datasets = [too_strong, in_range, early, other_in_range, late]
-    sampling = AlignmentSettings().sampling
-    kept = drop_superseded_datasets(datasets, [source], sampling)
-    assert [id(each) for each in kept] == [id(in_range), id(other_in_range), id(late)]
-    assert drop_superseded_datasets([too_strong], [source], sampling)[0] is too_strong
