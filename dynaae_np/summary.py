@@ -49,13 +49,13 @@ def build_report(
         sensors = tabulate_sensors(translator, result, source, target)
         used = {name for row in sensors for name, _, _ in row["terms"]}
         unused = [name for name in get_row_names(target, "new") if name not in used]
+    details = _collect_details(result, sensors, source, target, settings)
     actuators = []
-    if translator.action_map or (metrics.action_difference and source.action_layout):
+    if translator.action_map or details.other_actuator:
         action_map = translator.action_map or make_action_map(result, source)
         actuators = tabulate_actuators(action_map, result, source, target)
 
     checks = run_checks(metrics, settings.thresholds)
-    details = _collect_details(result, sensors, source, target, settings)
     diagnoses = list_diagnoses(checks, metrics, details, settings.thresholds)
     interval = None
     if metrics.estimated_return_low is not None and metrics.estimated_return_high is not None:

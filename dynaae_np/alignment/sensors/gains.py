@@ -10,6 +10,7 @@ from dynaae_np.alignment.maps.entries import ColumnBlock
 from dynaae_np.alignment.maps.fitting import (
     FittedMap,
     MapEstimation,
+    improve_rough_map,
     is_adequate,
     replace_by_simpler_map,
 )
@@ -22,6 +23,7 @@ from dynaae_np.types import Generator
 MAX_TERM_ROUNDS = 3  # a frame that is turned about all its axes needs several
 TERMS_PER_ROUND = 8  # two turned sensors of three axes have this many large terms
 MIN_TERM_FRACTION = 0.1  # of the best term's gain; the others are that term's side effects
+MAX_MOTOR_MISFIT = 0.15  # in nats; gains of all sensors absorb this much of another mass
 MAX_REMAINING_MISFIT = 0.5  # terms that absorb other physics leave more of it than this
 
 
@@ -39,6 +41,10 @@ def estimate_sparse_map(
     block = ColumnBlock(problem.sensors, source.columns, inputs, is_actuators=False)
     map_type = MapType.SCALED_PERMUTATION
     estimation = MapEstimation(source, problem, map_type, space, selection.finalists[0], rng)
+    if not is_adequate(estimation.fit, problem):  # other motors may need a long way from the start
+        start = improve_rough_map(source, problem, space, selection.finalists[0], rng)
+        other = MapEstimation(source, problem, map_type, space, start, rng)
+        estimation = min(estimation, other, key=lambda each: each.fit.discrepancy)
     fit = estimation.keep_unchanged(block)
 
     for _ in range(MAX_TERM_ROUNDS if problem.map_type is None else 0):
@@ -54,8 +60,11 @@ def estimate_sparse_map(
     unit_entries = block.list_entries(AffineMap(*unit_map.network[0]))
     if is_layout_kept and problem.actuators and EntryKind.SENSOR_GAIN not in fit.unchanged_kinds:
         # In a linear system, one weaker motor is the same as all sensors with a lower gain.
-        motors = MapEstimation(source, problem, map_type, space.fix_coordinates(), unit_map, rng)
-        if is_adequate(motors.fit, problem) and not problem.sensors.known:
+        motor_space = space.fix_coordinates()
+        start = improve_rough_map(source, problem, motor_space, unit_map, rng)
+        motors = MapEstimation(source, problem, map_type, motor_space, start, rng)
+        is_tied = motors.fit.discrepancy <= max(MAX_MOTOR_MISFIT, fit.discrepancy)
+        if is_tied and not problem.sensors.known:
             fit = motors.keep_unchanged()
             fit = replace(fit, space=space, unchanged=(*unit_entries, *fit.unchanged))
     if problem.map_type in (MapType.IDENTITY, MapType.SIGNED_PERMUTATION):

@@ -20,6 +20,7 @@ MAX_COPY_RESIDUAL = 1e-4  # of the variance; it allows for a table's rounding
 MAX_COPY_RESIDUAL_RATIO = 1e-2  # over that of the column's own last value, which a slow one has
 OWN_LAG_COUNT = 2  # with two past values, a sinusoid predicts itself exactly
 MIN_DEPENDENCE_SCORE = 5.5  # in standard errors; each column has many tests
+EXACT_FRACTION = 0.9  # of the rows; a command changes in fewer, and an idle joint moves in more
 ROUNDING_ERROR = 1e-6  # in standard deviations; float32 stays below it, and no physics do
 MIN_NOISE_FRACTION = 0.9  # of the variance, which the column's own past leaves unexplained
 MIN_RESET_COUNT = 15  # fewer correlate by chance
@@ -58,7 +59,7 @@ def find_column_roles(logs: list[MidpointTransitions], has_continuous_actions: b
     samples = [log.select_rows(slice(MAX_ROWS // len(logs))) for log in logs]
     copies = find_copies(MidpointTransitions.concatenate(samples), has_continuous_actions)
     originals = np.setdiff1d(np.arange(logs[0].dimension), list(copies)).astype(int)
-    masks = [_detect_exogenous_columns(log.select_columns(originals)) for log in samples]
+    masks = [_detect_exogenous_columns(log.select_columns(originals)) for log in logs]
     is_exogenous = np.all(masks, axis=0)
     return ColumnRoles(originals[~is_exogenous], originals[is_exogenous], copies)
 
@@ -121,20 +122,21 @@ def _detect_exogenous_columns(log: MidpointTransitions) -> Array:
     """
     history = limit_history(log, OWN_LAG_COUNT - 1)
     rows = find_rows_with_context(log, history)
+    rows = rows[:: 1 + len(rows) // MAX_ROWS]
     values = [standardize_columns(log.observations[rows - lag]) for lag in range(1 + history)]
     own_values = np.stack([*values, np.ones_like(values[0])], axis=2).swapaxes(0, 1)
     next_values = standardize_columns(log.next_observations[rows]).T[:, :, None]
 
-    # A second fit, to the better half of the rows, ignores the steps at which a command changes.
+    # A second fit, to the better rows, ignores the steps at which a command changes.
     is_fitted = np.ones_like(next_values, bool)
     for _ in range(2):
         inputs = (is_fitted * own_values).mT
         inverse = np.linalg.pinv(inputs @ own_values, rtol=ROUNDING_ERROR**2, hermitian=True)
         weights = inverse @ (inputs @ next_values)
         innovations = next_values - own_values @ weights
-        medians = np.median(np.abs(innovations), axis=1, keepdims=True)
-        is_fitted = np.abs(innovations) <= medians
-    is_predictable = medians.ravel() < ROUNDING_ERROR
+        limits = np.quantile(np.abs(innovations), EXACT_FRACTION, axis=1, keepdims=True)
+        is_fitted = np.abs(innovations) <= limits
+    is_predictable = limits.ravel() < ROUNDING_ERROR
 
     causes = np.hstack([standardize_columns(log.actions[rows]), values[0][:, ~is_predictable]])
     innovations = innovations[:, :, 0]

@@ -87,7 +87,7 @@ def select_wiring(
         else:
             competitors.append(other)
     finalists = tuple(
-        improve_rough_map(source, problem, space, each.candidate, rng)
+        improve_rough_map(source, problem, space.fix_actions(), each.candidate, rng)
         for each in [best, *competitors][:MAX_FINALIST_COUNT]
     )
     return Selection(best.wiring, finalists, is_assumed)

@@ -227,8 +227,8 @@ def _list_causes(
         causes.append(_make_diagnosis(DiagnosisCode.SENSOR_FAULT, message))
     if name := details.other_actuator:
         message = (
-            f"the target's actuator {name} differs in order, sign or strength. Pass "
-            "map_actions=True, and run the policy through make_controller."
+            f"the target's actuator {name} differs in order, sign or strength, or drives "
+            "another mass. Pass map_actions=True, and use make_controller."
         )
         causes.append(_make_diagnosis(DiagnosisCode.ACTION_MISMATCH, message, name))
     if (metrics.discrepancy or 0) > limits.max_discrepancy:
