@@ -10,9 +10,10 @@ from dynaae_np.cli.commands import ExitCode, build_config
 from dynaae_np.config import Config
 from dynaae_np.experiments import digits, shifts
 from dynaae_np.files import open_atomically
-from dynaae_np.poster.settings import Settings
 from dynaae_np.poster.stages import NEAR_CHANCE_LOSS
 from dynaae_np.training import adapt_from_scratch
+
+MAX_RESTART_COUNT = 4  # few, because the `poster` preset has a long stage 3
 
 
 def run_demo(options: Namespace) -> ExitCode:
@@ -72,7 +73,7 @@ def adapt_to_target(
 ) -> tuple[dynaae.Agent, bool]:
     """Return the adapted agent, and whether it passed its method's own label-free test."""
     if not agent.config.matching:
-        adapted = adapt_from_scratch(agent, target, seed=seed, restarts=Settings.max_restart_count)
+        adapted = adapt_from_scratch(agent, target, seed=seed, restarts=MAX_RESTART_COUNT)
         return adapted, adapted.report.measures.get("discriminator_loss", 0) >= NEAR_CHANCE_LOSS
     try:
         return dynaae.adapt(agent, target, seed=seed), True
