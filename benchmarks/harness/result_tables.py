@@ -147,7 +147,7 @@ def format_ablation_table(rows: Rows) -> str:
     def format_rewards(runs: Rows, column: str) -> list[str]:
         groups = [select_rows(runs, target_actions=actions) for actions in ("expert", "random")]
         return [
-            f"{format_statistic(group, column)} ± {format_statistic(group, column, 2, pstdev)}"
+            f"{format_statistic(group, column, 3)} ± {format_statistic(group, column, 3, pstdev)}"
             if group
             else ""
             for group in groups

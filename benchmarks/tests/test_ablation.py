@@ -53,7 +53,7 @@ def test_every_row_is_tabulated_and_model_is_the_first_restart(open_ablation, mo
 
     path = runner.write_results("ablation", rows, inputs.row_cache, False)
     results = result_tables.read_results(path)
-    constant = f"{rows[0]['reward']:.2f} ± 0.00"
+    constant = f"{rows[0]['reward']:.3f} ± 0.000"
     table = result_tables.format_ablation_table(results)
     assert f"| Const | 0.40 ± 0 | {constant} | {constant} |" in table
     assert result_tables.format_restarts_table(results).count("| 0/1 | 2.0 (2) |") == 2
