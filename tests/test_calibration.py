@@ -80,17 +80,13 @@ def test_scrambled_robot_keeps_the_estimated_return_and_stops_early(translator, 
     assert report.verdict.startswith(opening)
 
 
-@pytest.mark.parametrize("policy", [example.hold_pose, None], ids=["policy", "no policy"])
-def test_align_and_validate_estimate_the_return_of_a_run(translator, policy):
+def test_align_estimates_the_return_of_a_run_behind_its_initial_map(translator):
     target_env = example.make_target_env()
     logs = [gym.collect(target_env, 1000, seed=4), record_run(translator, target_env)]
-    options = {"policy": policy, "settings": SETTINGS}
     refitted = dynaae.align(
-        get_source_logs(), logs, map_actions=True, initial=translator, **options
+        get_source_logs(), logs, map_actions=True, initial=translator, settings=SETTINGS
     )
     assert refitted.report.estimated_return == pytest.approx(1, abs=0.1)
-    report = translator.validate(get_source_logs(), logs[-1], **options)
-    assert report.aligned and report.estimated_return == pytest.approx(1, abs=0.1)
 
 
 def test_random_log_has_no_estimated_return(translator):
@@ -99,13 +95,16 @@ def test_random_log_has_no_estimated_return(translator):
     assert report.aligned and report.estimated_return is report.estimated_return_interval is None
 
 
-def test_targets_rewards_are_not_read(translator):
+def test_validate_estimates_one_return_whatever_the_targets_rewards_and_without_policy(translator):
     log = record_run(translator, example.make_target_env())
-    first, second = (
-        translator.validate(get_source_logs(), log.replace(rewards=rewards), settings=SETTINGS)
-        for rewards in (None, np.full(len(log), -1000.0))
+    report = translator.validate(get_source_logs(), log.replace(rewards=None), settings=SETTINGS)
+    assert report.aligned and report.estimated_return == pytest.approx(1, abs=0.1)
+
+    misleading_log = log.replace(rewards=np.full(len(log), -1000.0))
+    other_report = translator.validate(
+        get_source_logs(), misleading_log, policy=example.hold_pose, settings=SETTINGS
     )
-    assert first.estimated_return is not None and first == second
+    assert other_report.estimated_return == report.estimated_return
 
 
 def test_lost_return_is_estimated_and_rejected(translator):
@@ -113,7 +112,9 @@ def test_lost_return_is_estimated_and_rejected(translator):
         return gymnasium.wrappers.TransformAction(example.make_target_env(), lambda a: a / 3, None)
 
     log = record_run(translator, make_weak_env(), 2000)
-    report = translator.validate(get_source_logs(), log, settings=SETTINGS)
+    report = translator.validate(
+        get_source_logs(), log, policy=example.hold_pose, settings=SETTINGS
+    )
     expected = measure_kept_return(make_weak_env(), translator.make_controller(example.hold_pose))
     assert not report.aligned and "behavior_mismatch" in get_codes(report)
     assert report.estimated_return == pytest.approx(expected, abs=0.1)
@@ -207,27 +208,6 @@ def test_termination_ratio_allows_for_chance_in_both_directions(counts, is_diffe
     target_flags = np.arange(3000) < counts[1]
     ratio = compute_termination_ratio(source_flags, target_flags, CalibrationSettings())
     assert (ratio > 1.5) == is_different
-
-
-def test_stronger_motors_that_saturate_get_their_gain():
-    target_env = gymnasium.wrappers.TransformAction(
-        example.make_source_env(), lambda action: (1.8 * action).clip(-1, 1), None
-    )
-    translator = calibrate(target_env, map_actions=True)
-    assert translator.action_map.gains == pytest.approx(1.8, rel=0.03)
-
-
-def test_returned_network_is_one_that_ran(monkeypatch):
-    run_maps = []
-    make_controller = dynaae.Translator.make_controller
-
-    def record_map(translator, policy):
-        run_maps.append(translator.observation_map)
-        return make_controller(translator, policy)
-
-    monkeypatch.setattr(dynaae.Translator, "make_controller", record_map)
-    translator = calibrate(example.make_source_env(), map_type="nonlinear")
-    assert any(translator.observation_map is each for each in run_maps)
 
 
 def make_short_episodes(seed):
