@@ -13,7 +13,7 @@ from dynaae_np.types import EPSILON, Array
 
 
 def compute_column_statistics(
-    transitions: MidpointTransitions, settings: PermutationSettings
+    transitions: MidpointTransitions, settings: PermutationSettings, *, is_sensor_missing: bool
 ) -> ColumnStatistics:
     """Describe the p sensors followed by the k actions.
 
@@ -21,6 +21,9 @@ def compute_column_statistics(
     Odd statistics are their correlations and partial correlations. Even ones are the absolute
     values of those, and the correlations between the variables' magnitudes. Mixed ones correlate a
     magnitude with a variable, which fixes the signs.
+
+    With `is_sensor_missing`, the variables' conditional deviations are left out. They depend on
+    which other columns exist: without its angle, a velocity's is like that of an angle.
     """
     values = np.hstack([transitions.midpoints, transitions.actions])
     deltas = np.hstack([transitions.deltas, np.zeros_like(transitions.actions)])
@@ -42,7 +45,7 @@ def compute_column_statistics(
     log_speeds = np.pad(log_speeds - np.median(log_speeds), (0, transitions.actions.shape[1]))
     singles = [
         log_speeds,
-        *np.split(np.log(conditional_stds), 2),
+        *([] if is_sensor_missing else np.split(np.log(conditional_stds), 2)),
         *np.split(np.abs(variables).mean(axis=0), 2),
     ]
     statistics = ColumnStatistics.from_matrices(odd, even, mixed, np.array(singles))

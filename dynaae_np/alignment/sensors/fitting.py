@@ -169,6 +169,9 @@ def _list_wirings(
             if cost <= max_cost or index < MIN_WIRING_COUNT
         ]
     ranked.sort(key=lambda pair: pair[0])
+    if search.is_sensor_missing:  # the first wiring says which, so prefer a tie that moves nothing
+        max_cost = MAX_COST_RATIO * ranked[0][0]
+        ranked.sort(key=lambda pair: pair[0] > max_cost or _has_changes(problem, pair[1]))
     wirings = _drop_repetitions([wiring for _, wiring in ranked])[:MAX_WIRING_COUNT]
 
     # A spare sensor takes the position of a missing one, and then responds unlike it.
@@ -207,6 +210,10 @@ def _add_unchanged_wiring(
     if np.all(counterparts[is_measured] >= 0) and not has_known_columns:
         wirings = [*wirings, unchanged]
     return _drop_repetitions(wirings)
+
+
+def _has_changes(problem: AlignmentProblem, wiring: Wiring) -> bool:
+    return bool(wiring.find_changes(find_counterparts(problem, wiring)).any())
 
 
 def _drop_repetitions(wirings: list[Wiring]) -> list[Wiring]:

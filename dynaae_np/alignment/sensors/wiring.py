@@ -80,8 +80,13 @@ class WiringSearch:
         self.responses, self.reliabilities = zip(
             *(compute_responses(log, lag_count) for log in logs), strict=True
         )
+        self.is_sensor_missing = len(target_columns) < len(source_columns)
+        options = problem.settings.permutation
         self.statistics = [
-            _append_responses(compute_column_statistics(log, problem.settings.permutation), each)
+            _append_responses(
+                compute_column_statistics(log, options, is_sensor_missing=self.is_sensor_missing),
+                each,
+            )
             for log, each in zip(logs, self.responses, strict=True)
         ]
 
@@ -90,7 +95,7 @@ class WiringSearch:
         allowed = self._list_allowed_pairs(moves_actuators)
         source, target = self.statistics
         options = self.problem.settings.graduated_assignment
-        if len(self.target_columns) >= len(self.source_columns):
+        if not self.is_sensor_missing:
             solutions = solve_signed_assignment(source, target, allowed, options, rng)
         else:  # each of the target's sensors is then looked for among the source's
             solutions = solve_signed_assignment(target, source, allowed.mT, options, rng)
