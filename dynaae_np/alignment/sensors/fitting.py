@@ -177,6 +177,7 @@ def _list_wirings(
     # A spare sensor takes the position of a missing one, and then responds unlike it.
     if survey.is_comparable and is_random_behavior(survey.target_log, problem.settings.sampling):
         contradicted = search.find_contradicted_sensors(wirings[0])
+        contradicted = np.setdiff1d(contradicted, survey.source_roles.exogenous)  # none responds
         if problem.map_type is None and len(contradicted) < len(source_columns) / 4:
             for wiring in wirings:
                 wiring.inputs[contradicted] = -1
