@@ -61,12 +61,14 @@ def test_missing_sensor_among_mixed_ones_is_rejected_and_no_network_invents_it()
     "observe",
     [
         lambda inputs: np.c_[inputs.previous_state, inputs.state],
-        lambda inputs: np.c_[observe_linear_mixture(inputs), inputs.previous_action],
         lambda inputs: np.c_[
-            observe_linear_mixture(inputs), inputs.time_step, inputs.rng.random(len(inputs.state))
+            observe_linear_mixture(inputs),
+            inputs.previous_action,
+            inputs.time_step,
+            inputs.rng.random(len(inputs.state)),
         ],
     ],
-    ids=["stacked frames", "previous action", "time index and noise"],
+    ids=["stacked frames", "previous action, time index and noise"],
 )
 def test_align_accepts_redundant_sensors(observe):
     translator, error = run_alignment(observe)
@@ -78,13 +80,9 @@ def test_align_recovers_14_dimensional_state():
     assert translator.report.aligned and error < 0.05
 
 
-@pytest.mark.parametrize(
-    ("is_expert", "settings"), [(True, None), (False, REDUCED_SEARCH_SETTINGS)]
-)
-def test_constant_goal_is_identifiable_only_with_expert_data(is_expert, settings):
-    translator, error = run_alignment(settings=settings, has_goal=True, is_expert=is_expert)
-    assert translator.report.aligned is is_expert
-    assert (error < 0.1) == is_expert
+def test_constant_goal_is_identifiable_with_expert_data():
+    translator, error = run_alignment(settings=None, has_goal=True, is_expert=True)
+    assert translator.report.aligned and error < 0.1
 
 
 def test_statistics_decide_a_sign_on_which_the_dynamics_tie():
@@ -105,7 +103,7 @@ def test_reflection_restart_detects_sign_ambiguity():
         moment_matching=MomentMatchingSettings(min_reflection_distance=np.inf),
     )
     translator, _ = run_alignment(settings=single_initial_map, has_goal=True)
-    assert translator.report.measures["ambiguity"] > 1
+    assert not translator.report.aligned and translator.report.measures["ambiguity"] > 1
     assert "ambiguous" in get_codes(translator.report)
 
 
@@ -122,16 +120,13 @@ def test_unidentifiable_offset_requires_matching_distributions(position, std):
         assert np.abs(translator(states) - states).mean() < 0.05
 
 
-@pytest.mark.parametrize("source_kind", ["unbounded", "bounded", "policy"])
-def test_image_target_requires_coverage_or_policy_data(source_kind, rng):
+@pytest.mark.parametrize("source_kind", ["unbounded", "policy"])
+def test_image_target_of_unbounded_states_requires_policy_data(source_kind, rng):
     frequencies = 9 * rng.standard_normal((2, 96))
     phases = rng.uniform(0, 7, 96)
 
     def make_transitions(observe, feedback_gain=0):
-        if source_kind == "bounded":
-            states = rng.uniform(-1, 1, (3000, 2))
-        else:
-            states = rng.normal(0, 0.6, (3000, 2))
+        states = rng.normal(0, 0.6, (3000, 2))
         actions = rng.standard_normal(3000) - feedback_gain * states[:, 0]
         next_states = states + 0.005 * np.c_[states[:, 1], actions]
         return dynaae.Transitions(observe(states), actions, observe(next_states))

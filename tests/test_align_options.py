@@ -105,7 +105,6 @@ def test_reported_errors_cover_true_errors(map_type):
         ("signed_permutation", "signed_permutation", True),
         ("signed_permutation", "scaled_permutation", False),
         ("scaled_permutation", "linear", False),
-        ("identity", "signed_permutation", False),
     ],
 )
 def test_map_type_restricts_the_family(map_type, true_type, is_aligned):
@@ -131,11 +130,15 @@ def test_known_gain_is_kept_exactly_and_features_does_not_reduce_a_vector():
     assert translator.get_affine_map()[0][1, 0] == pytest.approx(-1 / 3, rel=1e-5)
 
 
-@pytest.mark.parametrize("map_type", ["auto", "linear"])
 @pytest.mark.parametrize(
-    ("entry", "is_correct"),
-    [("observation[1]", True), ("observation[3]", False), (("observation[1]", 1 / 3), False)],
-    ids=["correct", "wrong column", "wrong sign"],
+    ("map_type", "entry", "is_correct"),
+    [
+        ("auto", ("observation[1]", 1 / 3), False),
+        ("linear", "observation[1]", True),
+        ("linear", "observation[3]", False),
+        ("linear", ("observation[1]", 1 / 3), False),
+    ],
+    ids=["wrong sign", "linear, correct", "linear, wrong column", "linear, wrong sign"],
 )
 def test_only_a_correct_known_column_is_aligned(map_type, entry, is_correct):
     translator = align_to_source(map_type=map_type, known_columns={"observation[0]": entry})

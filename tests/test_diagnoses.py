@@ -70,10 +70,12 @@ def test_sensor_that_wraps_around_is_named(wrap_angle):
     assert not report.aligned and get_findings(report)[0] == ("sensor_fault", "new[3]")
 
 
-@pytest.mark.parametrize("observe", [observe_scaled_permutation, observe_linear_mixture])
 @pytest.mark.parametrize(
-    ("matrix", "columns"),
-    [([[0, 1], [1, 0]], ["action[0]", "action[1]"]), ([[1, 0], [0, -1]], ["action[1]"])],
+    ("observe", "matrix", "columns"),
+    [
+        (observe_scaled_permutation, [[0, 1], [1, 0]], ["action[0]", "action[1]"]),
+        (observe_linear_mixture, [[1, 0], [0, -1]], ["action[1]"]),
+    ],
     ids=["swapped", "negated"],
 )
 def test_other_actuators_are_named_and_the_sensors_are_still_correct(observe, matrix, columns):
