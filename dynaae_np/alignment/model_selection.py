@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from dynaae_np.alignment.estimation.unchanged import EntryKind
 from dynaae_np.alignment.families import fit_dense_map, try_richer_map
 from dynaae_np.alignment.maps.fitting import FittedMap, is_adequate
 from dynaae_np.alignment.maps.icp import fit_icp_map, has_switched_dynamics
@@ -12,11 +13,11 @@ from dynaae_np.alignment.maps.nonlinear import fit_encoded_image_map, fit_networ
 from dynaae_np.alignment.problem import AlignmentProblem, MapType, ProblemKind
 from dynaae_np.alignment.sampling import shuffle_rows
 from dynaae_np.alignment.sensors.delay import shift_actions
-from dynaae_np.alignment.sensors.fitting import Survey, fit_sensor_model, survey_logs
+from dynaae_np.alignment.sensors.fitting import SensorFit, Survey, fit_sensor_model, survey_logs
 from dynaae_np.alignment.source_model import SourceModel, get_source_model
 from dynaae_np.alignment.timing import estimate_time_step_ratio
 from dynaae_np.alignment.transitions import MidpointTransitions
-from dynaae_np.alignment.validation.checks import check_fit
+from dynaae_np.alignment.validation.checks import check_fit, run_checks
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.alignment.validation.sensor_model import validate_sensor_fit
 from dynaae_np.alignment.validation.smooth_dynamics import validate_fitted_map
@@ -71,15 +72,33 @@ def _align_state_sensors(
     is_explained = is_adequate(sensor_fit.fit, problem) or (
         has_fitted and sensor_fit.model.is_layout_kept
     )
+    may_hide_mixing = _may_hide_mixing(sensor_fit, sparse)
+    is_explained = is_explained and not may_hide_mixing
     has_sensor_fault = sparse.faulty_column is not None  # which a network would only hide
     if is_explained or has_sensor_fault or problem.map_type or survey.delay or not is_small:
         return sparse
     _, dense = _align_mixed_sensors(undelayed, problem, rng)
+    if may_hide_mixing and run_checks(dense.metrics, problem.settings.thresholds).is_aligned:
+        return dense
     max_discrepancy = max(
         MAX_REMAINING_MISFIT * sensor_fit.fit.discrepancy,
         problem.settings.thresholds.max_discrepancy,
     )
     return dense if (dense.metrics.discrepancy or 0) <= max_discrepancy else sparse
+
+
+def _may_hide_mixing(sensor_fit: SensorFit, result: AlignmentResult) -> bool:
+    """Test whether a model that changes every gain fits only by using more than a wiring.
+
+    With further terms, or with spare sensors and other actuators, it can imitate a dense map. Only
+    the dense search then finds that map's competitors.
+    """
+    model, fit = sensor_fit.model, sensor_fit.fit
+    weights, _ = fit.candidate.network[0]
+    has_terms = np.count_nonzero(weights) > len(model.measured)
+    has_spares = len(model.target_roles.physical) > len(model.measured)
+    is_flexible = has_terms or (has_spares and result.metrics.action_difference is not None)
+    return bool(is_flexible) and EntryKind.SENSOR_GAIN not in fit.unchanged_kinds
 
 
 def _align_mixed_sensors(
