@@ -184,6 +184,9 @@ def list_diagnoses(
     ]
     if failures and checks.fit.measure == "validation_row_count":
         return [_explain_check(checks.fit, metrics, details)]
+    is_action_noisy = (metrics.implied_action_noise or 0) > limits.max_implied_action_noise
+    if checks.fit.measure == "implied_action_bias" and is_action_noisy:  # chance explains it
+        failures = [each for each in failures if each["code"] != DiagnosisCode.DYNAMICS_MISMATCH]
 
     causes = _list_causes(metrics, details, limits)
     # A misfit or an error that a cause accounts for says nothing more.
