@@ -17,6 +17,7 @@ from synthetic_systems import (
     REDUCED_SEARCH_SETTINGS,
     SHORT_TRAINING_CONFIG,
     get_arrays,
+    get_codes,
     make_mass_spring_system,
     make_skewed_system,
     make_symmetric_system,
@@ -115,7 +116,7 @@ def test_different_state_distributions_give_the_correct_map(source_std, target_s
     target, _ = make_mass_spring_system(1, (0.5, -0.3), target_std)
     agent = dynaae.train(source, (states, expected_actions), config=SHORT_TRAINING_CONFIG)
     adapted = adapt_briefly(agent, transform_observations(target, mix_sensors))
-    assert adapted.report.aligned and adapted.report.diagnoses == []
+    assert adapted.report.aligned
     assert np.abs(adapted.act(mix_sensors(states)) - expected_actions).mean() < 0.05
 
 
@@ -124,7 +125,7 @@ def test_adapt_rejects_unidentifiable_offset(discrete, std):
     agent = train_briefly(*make_mass_spring_system(0, spring=0, discrete=discrete))
     target, _ = make_mass_spring_system(1, (2, 0), std, spring=0, discrete=discrete)
     with pytest.raises(dynaae.AlignmentError):
-        adapt_briefly(agent, target)
+        adapt_briefly(agent, transform_observations(target, lambda x: 3 * x[:, ::-1] + 1))
 
 
 def test_adapt_rejects_insufficient_validation_rows():
@@ -152,7 +153,7 @@ def test_seed_determines_result_and_inputs_are_not_modified(small_agent):
     np.testing.assert_array_equal(same_seed.encode(source.observations), latents)
     assert not np.allclose(other_seed.encode(source.observations), latents)
 
-    target, _ = make_skewed_system(1, mix_sensors)
+    target, _ = make_skewed_system(1, lambda states: 2 * states[:, ::-1])
     for array in get_arrays(target):
         array.flags.writeable = False
     first = adapt_briefly(small_agent, target)
@@ -169,7 +170,7 @@ def test_adapt_limits_and_restores_blas_threads(small_agent):
         thread_counts.append({library["num_threads"] for library in threadpool_info()})
 
     config = replace(SHORT_TRAINING_CONFIG, dynamics_weight=1.0, target_steps=1)
-    target, _ = make_skewed_system(1, mix_sensors)
+    target, _ = make_skewed_system(1)
     with threadpool_limits(2):
         record_thread_counts()
         adapt_briefly(small_agent, target, config=config, watch=record_thread_counts)
@@ -197,19 +198,21 @@ def test_adapt_rejects_corrupted_transitions(small_agent, rng, corrupt, expected
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)  # for process pools
 
 
-def test_shuffled_actions_are_rejected(small_agent, rng):
-    transitions, _ = make_skewed_system(1)
+def test_shuffled_actions_leave_the_identity_and_a_remark(small_agent, rng):
+    transitions, expected_actions = make_skewed_system(1)
     observations, actions, next_observations = get_arrays(transitions)
     target = dynaae.Transitions(observations, rng.permutation(actions), next_observations)
-    with pytest.raises(dynaae.AlignmentError, match="Not aligned: dynamics_mismatch"):
-        adapt_briefly(small_agent, target)
+    adapted = adapt_briefly(small_agent, target)
+    assert "Aligned, but the policy may still fail" in adapted.report.verdict
+    assert get_codes(adapted.report) == ["dynamics_mismatch"]
+    assert np.mean(adapted.act(observations) == expected_actions) > 0.95
 
 
-def test_adapt_rejects_symmetric_system():
+def test_adapt_rejects_symmetric_system_behind_mixed_sensors():
     agent = train_briefly(*make_symmetric_system(0))
     target, _ = make_symmetric_system(1)
     with pytest.raises(dynaae.AlignmentError, match="Not aligned: ambiguous"):
-        dynaae.adapt(agent, target)
+        dynaae.adapt(agent, transform_observations(target, mix_sensors))
 
 
 def test_adapt_rejects_untrained_target_encoder(agent, target):

@@ -87,8 +87,10 @@ def test_same_camera_gives_the_identity():
     ids=["mirrored", "rolled", "shifted", "reversed stack"],
 )
 def test_similar_view_is_not_the_identity(render, metric):
-    with pytest.raises(dynaae.AlignmentError, match=metric):
+    with pytest.raises(dynaae.AlignmentError) as caught:
         align_to_source(make_log(101, render), map_type="identity")
+    limit = getattr(SETTINGS.thresholds, f"max_{metric}")
+    assert caught.value.translator.report.measures[metric] > limit
 
 
 def test_moved_camera_keeps_pixels_and_frame_differences(moved_translator):
@@ -133,7 +135,7 @@ def test_actions_without_visible_effect_cannot_confirm_the_identity():
     source, target = (make_log(seed).take(slice(SHORT_ROW_COUNT)) for seed in (100, 101))
     for log in (source, target):
         log.actions = np.random.default_rng(100).permutation(log.actions)
-    with pytest.raises(dynaae.AlignmentError, match="implied_action_noise"):
+    with pytest.raises(dynaae.AlignmentError, match="insufficient_data: implied_action_noise"):
         dynaae.align(source, target, map_type="identity", settings=SETTINGS)
 
 

@@ -102,7 +102,7 @@ def test_pruning_drops_duplicates_and_costly_candidates():
 
 
 def test_linear_search_inverts_sensor_mixture_with_default_settings(rng):
-    source = fit_source_model([SOURCE], SETTINGS, rng)
+    source = fit_source_model([SOURCE], np.arange(SOURCE.dimension), SETTINGS, rng)
     mixed = make_arm_transitions(1, observe_linear_mixture)
     target = mixed.apply_map(estimate_signal_subspace(mixed, SETTINGS.whitening))
     initial_maps = generate_initial_maps(source.train_datasets[0], target, SETTINGS, rng)

@@ -67,7 +67,7 @@ def test_orthogonal_correction_brings_a_rotated_plane_into_its_basin(handedness)
 
 
 def test_search_leaves_a_reflected_mode_and_a_reflected_plane(rng):
-    source = fit_source_model([SOURCE], SETTINGS, rng)
+    source = fit_source_model([SOURCE], np.arange(SOURCE.dimension), SETTINGS, rng)
     mode_reflection = AffineMap.from_arrays(np.diag([1, 1, -1, -1, 1, 1]))
     wrong_map = make_plane_map(2, -1).compose_with(mode_reflection)
     encoder = AffineMap(*source.state_encoder[0])
@@ -80,7 +80,7 @@ def test_search_leaves_a_reflected_mode_and_a_reflected_plane(rng):
 def test_correlation_costs_ignore_gains_and_prefer_the_true_sign():
     def compute_mean_cost(gains):
         rows = TARGET.apply_map(AffineMap.from_arrays(np.diag(gains), 1))
-        return compute_correlation_costs(SOURCE, rows, SETTINGS).mean()
+        return compute_correlation_costs(SOURCE, [rows], SETTINGS)[0].mean()
 
     true_cost = compute_mean_cost(np.ones(6))
     assert compute_mean_cost([2, 0.5, 1, 3, 1, 1]) == pytest.approx(true_cost, abs=1e-4)
