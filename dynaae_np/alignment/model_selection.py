@@ -65,20 +65,12 @@ def _align_state_sensors(
         _, result = _align_mixed_sensors(undelayed, problem, rng)
         return result.with_metrics(action_delay=survey.delay or None)
 
-    # Sensors that kept their layout are not mixed, so their misfit is that of other physics.
     sparse = validate_sensor_fit(sensor_fit, problem, rng)
-    is_small = len(sensor_fit.model.measured) <= problem.settings.source_model.max_state_dimension
-    has_fitted = check_fit(sparse.metrics, problem.settings.thresholds).has_passed
-    is_explained = is_adequate(sensor_fit.fit, problem) or (
-        has_fitted and sensor_fit.model.is_layout_kept
-    )
-    may_hide_mixing = _may_hide_mixing(sensor_fit, sparse)
-    is_explained = is_explained and not may_hide_mixing
-    has_sensor_fault = sparse.faulty_column is not None  # which a network would only hide
-    if is_explained or has_sensor_fault or problem.map_type or survey.delay or not is_small:
+    if not _may_be_mixed(sensor_fit, sparse, problem):
         return sparse
     _, dense = _align_mixed_sensors(undelayed, problem, rng)
-    if may_hide_mixing and run_checks(dense.metrics, problem.settings.thresholds).is_aligned:
+    is_aligned = run_checks(dense.metrics, problem.settings.thresholds).is_aligned
+    if is_aligned and _may_hide_mixing(sensor_fit, sparse):
         return dense
     max_discrepancy = max(
         MAX_REMAINING_MISFIT * sensor_fit.fit.discrepancy,
@@ -99,6 +91,24 @@ def _may_hide_mixing(sensor_fit: SensorFit, result: AlignmentResult) -> bool:
     has_spares = len(model.target_roles.physical) > len(model.measured)
     is_flexible = has_terms or (has_spares and result.metrics.action_difference is not None)
     return bool(is_flexible) and EntryKind.SENSOR_GAIN not in fit.unchanged_kinds
+
+
+def _may_be_mixed(
+    sensor_fit: SensorFit, sparse: AlignmentResult, problem: AlignmentProblem
+) -> bool:
+    """Test whether a dense map could remove a sparse map's misfit, and may replace it."""
+    model = sensor_fit.model
+    settings = problem.settings
+    is_decided = problem.map_type or (problem.initial and problem.initial.map_type.is_permutation)
+    is_too_large = len(model.measured) > settings.source_model.max_state_dimension
+    if is_decided or is_too_large or model.delay or sensor_fit.is_anchored:
+        return False
+    if sparse.faulty_column is not None:  # a network would only hide that fault
+        return False
+    has_spare_sensors = len(model.target_roles.physical) > len(model.measured)
+    has_misfit = not check_fit(sparse.metrics, settings.thresholds).has_passed
+    has_misfit |= has_spare_sensors and not is_adequate(sensor_fit.fit, problem)
+    return has_misfit or _may_hide_mixing(sensor_fit, sparse)
 
 
 def _align_mixed_sensors(

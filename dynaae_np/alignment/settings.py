@@ -346,7 +346,7 @@ class Thresholds:
     max_clock_speed_error: float = 0.1  # a gait tolerates less
     max_estimator_error: float = 0.3  # its errors change in every step, so they average out
     min_return: float = 0.83  # midway between a policy that has failed and one that has not
-    min_return_bound: float = 0.5  # of the interval; a run of two episodes does not reach it
+    min_return_bound: float = 0.7  # of the interval; a policy that may keep less has failed
     max_discrepancy: float = 0.05  # in nats; equal physics stay below this
     max_known_column_error: float = 0.25  # in standard deviations; a wrong column gives about 1
     min_matching_score: float = 0.3  # other handwriting scores above this, other content below

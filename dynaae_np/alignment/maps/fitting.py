@@ -23,9 +23,8 @@ from dynaae_np.numerics.resampling import approximate_t_quantile, compute_mean_e
 from dynaae_np.types import EPSILON, Array, Generator, MLPParameters
 
 ERROR_SAMPLE_COUNT = 128  # gives each standard error to within 6%
-MIN_ALLOWANCE = 0.002  # in standard deviations; no policy notices a few times this
-PHYSICS_ALLOWANCE = 0.1  # in standard deviations; a gain or an offset absorbs this much of physics
-FULL_ALLOWANCE_DISCREPANCY = 0.15  # in nats; a robot that is a fifth heavier leaves this
+ALLOWANCE_PER_NAT = 0.7  # in standard deviations; gains absorb more physics than they leave
+ALLOWANCE_RANGE = (0.002, 0.1)  # no policy notices the first, and no physics exceed the second
 
 
 @dataclass(frozen=True)
@@ -147,9 +146,7 @@ class MapEstimation:
             return self.fit
 
         conditions = linearize_entries(entries, AffineMap(*network[-1]), action_map, self.space)
-        excess = self.fit.discrepancy - self.problem.settings.thresholds.max_discrepancy
-        allowance = PHYSICS_ALLOWANCE * np.clip(excess / FULL_ALLOWANCE_DISCREPANCY, 0, 1) ** 0.5
-        allowance = max(allowance, MIN_ALLOWANCE)
+        allowance = float(np.clip(ALLOWANCE_PER_NAT * self.fit.discrepancy, *ALLOWANCE_RANGE))
         decision = select_unchanged_entries(conditions, self.covariance, allowance)
         correction = self.space.make_matrix(decision.correction)
         network, action_map = _apply_correction(self.fit.candidate, self.space, correction)

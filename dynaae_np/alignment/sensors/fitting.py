@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynaae_np.alignment.columns import KnownColumn
+from dynaae_np.alignment.estimation.unchanged import EntryKind
 from dynaae_np.alignment.maps.fitting import FittedMap
 from dynaae_np.alignment.problem import AlignmentProblem, MapType
 from dynaae_np.alignment.sampling import find_similar_behavior, is_random_behavior
@@ -49,6 +50,11 @@ class SensorFit(NamedTuple):
     source: SourceModel
     fit: FittedMap
     is_assumed: Array
+
+    @property
+    def is_anchored(self) -> bool:
+        """Whether sensors kept their layout and a gain, so that a misfit is not the map's fault."""
+        return self.model.is_layout_kept and EntryKind.SENSOR_GAIN in self.fit.unchanged_kinds
 
 
 class Survey(NamedTuple):

@@ -11,15 +11,16 @@ from dynaae_np.alignment.maps.fitting import (
     FittedMap,
     MapEstimation,
     improve_rough_map,
-    is_adequate,
     replace_by_simpler_map,
 )
-from dynaae_np.alignment.problem import AlignmentProblem, MapType
+from dynaae_np.alignment.networks import compose_networks
+from dynaae_np.alignment.problem import AlignmentProblem, CandidateMap, MapType
 from dynaae_np.alignment.sensors.selection import Selection, make_unit_map
 from dynaae_np.alignment.source_model import SourceModel
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.types import Generator
 
+MIN_TERM_MISFIT = 0.02  # in nats; the model's own errors leave less
 MAX_TERM_ROUNDS = 3  # a frame that is turned about all its axes needs several
 TERMS_PER_ROUND = 8  # two turned sensors of three axes have this many large terms
 MIN_TERM_FRACTION = 0.1  # of the best term's gain; the others are that term's side effects
@@ -40,15 +41,17 @@ def estimate_sparse_map(
     inputs = selection.wiring.inputs[source.columns]
     block = ColumnBlock(problem.sensors, source.columns, inputs, is_actuators=False)
     map_type = MapType.SCALED_PERMUTATION
-    estimation = MapEstimation(source, problem, map_type, space, selection.finalists[0], rng)
-    if not is_adequate(estimation.fit, problem):  # other motors may need a long way from the start
-        start = improve_rough_map(source, problem, space, selection.finalists[0], rng)
-        other = MapEstimation(source, problem, map_type, space, start, rng)
-        estimation = min(estimation, other, key=lambda each: each.fit.discrepancy)
+    start = _select_start(problem, space, selection.finalists[0])
+    estimation = MapEstimation(source, problem, map_type, space, start, rng)
     fit = estimation.keep_unchanged(block)
+    if problem.actuators and EntryKind.ACTUATOR_GAIN not in fit.unchanged_kinds:
+        # Other motors change all moments, so the way from the start is long, and nearly level.
+        start = improve_rough_map(source, problem, space, estimation.fit.candidate, rng)
+        estimation = MapEstimation(source, problem, map_type, space, start, rng)
+        fit = estimation.keep_unchanged(block)
 
     for _ in range(MAX_TERM_ROUNDS if problem.map_type is None else 0):
-        if is_adequate(fit, problem):
+        if fit.discrepancy < MIN_TERM_MISFIT:
             break
         richer = _add_terms(source, problem, estimation, rng)
         if richer.fit.discrepancy > MAX_REMAINING_MISFIT * estimation.fit.discrepancy:
@@ -73,6 +76,21 @@ def estimate_sparse_map(
         actuator_entries = [each for each in fit.unchanged if each.kind.is_actuator]
         fit = replace(fit, unchanged=(*unit_entries, *actuator_entries))
     return replace(fit, finalists=selection.finalists)
+
+
+def _select_start(
+    problem: AlignmentProblem, space: CorrectionSpace, rough: CandidateMap
+) -> CandidateMap:
+    """Return the problem's initial map if it has the wiring of `rough`, and otherwise that."""
+    if problem.initial is None or not problem.initial.map_type.is_permutation:
+        return rough
+    network, action_map = problem.initial.candidate
+    initial = CandidateMap(compose_networks(network, space.from_features), action_map)
+    signs = [
+        np.sign(np.r_[each.network[0][0].ravel(), each.action_map.weights.ravel()])
+        for each in (initial, rough)
+    ]
+    return initial if np.array_equal(*signs) else rough
 
 
 def _add_terms(

@@ -75,6 +75,7 @@ def compute_residual_ratio(
     target: MidpointTransitions,
     target_scatter: Array,
     settings: AlignmentSettings,
+    physics_tolerance: float = 0,
 ) -> float:
     """Compute the residual variance over what a correct map would leave, in the worst direction.
 
@@ -84,6 +85,7 @@ def compute_residual_ratio(
         target: The target's held-out transitions, mapped to states.
         target_scatter: The result of `estimate_target_scatter`, shape (d, d).
         settings: Its `metrics` and `student_t` parts are used.
+        physics_tolerance: The fraction of each delta by which the physics may differ.
 
     Returns:
         The ratio, which is near or below 1 for a correct map.
@@ -102,6 +104,7 @@ def compute_residual_ratio(
     allowed = options.residual_variance_tolerance * target_scatter
     allowed += compute_second_moment(dynamics.compute_residuals(source))
     allowed += dynamics.residual_scale * mean_variance @ dynamics.residual_scale
+    allowed += physics_tolerance**2 * compute_second_moment(target.deltas)
     allowed += options.extrapolation_tolerance * extrapolation + floor * np.eye(target.dimension)
 
     residuals = (target.deltas - expected_deltas) @ compute_matrix_power(allowed, -0.5)

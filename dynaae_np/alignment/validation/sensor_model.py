@@ -16,6 +16,7 @@ from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.alignment.validation.smooth_dynamics import validate_fitted_map
 from dynaae_np.types import Array, Generator
 
+PHYSICS_TOLERANCE = 0.25  # of a delta; softer servos stay below it, and another rate does not
 MEMORY_TOLERANCE = 0.25  # two logs of one filter give memories that differ by less
 
 
@@ -34,7 +35,10 @@ def validate_sensor_fit(
     if not is_compensated:
         problem = replace(problem, target_datasets=logged.target_datasets)
     kind = ProblemKind.VECTOR_OBSERVATIONS
-    result = validate_fitted_map(source, problem, kind, fit, problem.split.validation, rng)
+    tolerance = PHYSICS_TOLERANCE * sensor_fit.is_anchored
+    result = validate_fitted_map(
+        source, problem, kind, fit, problem.split.validation, rng, tolerance
+    )
 
     clock = compare_clocks(logged, model.passed)
     if abs(clock.factor - 1) > logged.settings.thresholds.max_clock_speed_error:

@@ -41,6 +41,7 @@ def validate_fitted_map(
     fit: FittedMap,
     held_out: MidpointTransitions,
     rng: Generator,
+    physics_tolerance: float = 0,
 ) -> AlignmentResult:
     """Measure a map's residuals and ambiguity, and simulate its errors where the policy goes.
 
@@ -51,6 +52,7 @@ def validate_fitted_map(
         fit: The map, its estimated errors and its competitors.
         held_out: The target's rows to measure on, which did not fit the map.
         rng: The source of the fine-tuning and of the simulated noise.
+        physics_tolerance: See `compute_residual_ratio`.
 
     Returns:
         The map to the source's features, with its metrics.
@@ -86,7 +88,9 @@ def validate_fitted_map(
     ambiguity, ties = measure_ambiguity(source, problem, fit, held_out, features, rng)
     metrics = ValidationMetrics(
         validation_row_count=min(len(mapped), len(source_rows)),
-        residual_ratio=compute_residual_ratio(dynamics, source_rows, mapped, scatter, settings),
+        residual_ratio=compute_residual_ratio(
+            dynamics, source_rows, mapped, scatter, settings, physics_tolerance
+        ),
         ambiguity=ambiguity,
         policy_error=_measure_distance(problem, fit, features, errors),
         policy_bias=float(
