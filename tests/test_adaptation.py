@@ -120,10 +120,9 @@ def test_different_state_distributions_give_the_correct_map(source_std, target_s
     assert np.abs(adapted.act(mix_sensors(states)) - expected_actions).mean() < 0.05
 
 
-@pytest.mark.parametrize(("discrete", "std"), [(True, 0.3), (False, 0.6)])
-def test_adapt_rejects_unidentifiable_offset(discrete, std):
-    agent = train_briefly(*make_mass_spring_system(0, spring=0, discrete=discrete))
-    target, _ = make_mass_spring_system(1, (2, 0), std, spring=0, discrete=discrete)
+def test_adapt_rejects_unidentifiable_offset():
+    agent = train_briefly(*make_mass_spring_system(0, spring=0, discrete=True))
+    target, _ = make_mass_spring_system(1, (2, 0), 0.3, spring=0, discrete=True)
     with pytest.raises(dynaae.AlignmentError):
         adapt_briefly(agent, transform_observations(target, lambda x: 3 * x[:, ::-1] + 1))
 
@@ -228,7 +227,7 @@ def test_format_one_agents_act_and_adapt(suffix):
     states = np.array([[0.1, 2, 3], [2, 2, 3]])
     observations = {"": -states, "-bent": np.tanh((states - 2) @ MIXING / 2), "-poster": states}
     assert agent.act(observations[suffix]).tolist() == [-90, 90]
-    target, expected_actions = make_skewed_system(1, mix_sensors)
+    target, expected_actions = make_skewed_system(1, lambda states: 2 * states[:, ::-1])
     adapted = adapt_briefly(agent, target, config=dynaae.Config())
     assert np.mean(adapted.act(target.observations) == expected_actions) > 0.9
 

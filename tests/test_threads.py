@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
+import numpy  # noqa: F401  # loads the BLAS library in the child process
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 

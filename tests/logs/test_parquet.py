@@ -91,6 +91,7 @@ def test_lerobot_frame_is_read_by_the_names_of_its_dataset(tmp_path, keys):
 
 
 def test_lerobot_sensors_in_another_order_than_a_frame_log_a_warning(tmp_path, caplog):
+    caplog.set_level("WARNING", "dynaae_np")  # an earlier command may have lowered it
     feature = {"dtype": "float32", "names": ["a", "b"]}
     write_lerobot_dataset(tmp_path, dict.fromkeys(["observation.state", "action"], feature))
     Transitions.load(tmp_path, sensors="a,b")
