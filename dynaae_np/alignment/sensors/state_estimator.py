@@ -17,14 +17,14 @@ from dynaae_np.stateful_map import compute_history_features
 from dynaae_np.types import EPSILON, Array, Generator, LossTerms, MLPParameters, NetworkParameters
 
 DECAYS = np.array([0, 0.5, 0.8, 0.93], np.float32)  # time constants of 0 to 14 steps
-PERTURBATION = 0.05  # of gains and offsets, so that the estimator tolerates the map's errors
+PERTURBATION = 0.02  # of gains and offsets, so that the estimator tolerates the map's errors
 PERTURBATION_LENGTH = 50  # steps; long against most averages, and short enough for many draws
-RANDOM_ROW_FRACTION = 0.25  # of the policy's rows; they cover the states of a stumble
+RANDOM_ROW_FRACTION = 0.5  # of the policy's rows; they cover the states of a stumble
 RIDGE = 1e-4  # the averages are nearly collinear
 HIDDEN_SIZES = (128, 128)
 BATCH_SIZE = 256
 STEPS_PER_SQRT_ROW = 12  # a short log is overfitted sooner
-LEARNING_RATE = 0.004
+LEARNING_RATE = 0.008
 HUBER_THRESHOLD = 0.1  # in standard deviations; an impact cannot be predicted, and must not count
 
 
