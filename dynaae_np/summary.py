@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from dynaae_np.alignment.settings import AlignmentSettings
+from dynaae_np.alignment.settings import AlignmentSettings, Thresholds
 from dynaae_np.alignment.transitions import MidpointTransitions
-from dynaae_np.alignment.validation.checks import Checks, run_checks
+from dynaae_np.alignment.validation.checks import Checks, check_fit, run_checks
 from dynaae_np.alignment.validation.diagnoses import DiagnosisDetails, list_diagnoses
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.alignment.whitening import estimate_signal_subspace
@@ -157,16 +157,7 @@ def _collect_details(
     settings: AlignmentSettings,
 ) -> DiagnosisDetails:
     """Find the columns that the diagnoses name."""
-    other_actuator = None
-    if result.metrics.action_difference and target.action_keys:
-        action_map = result.candidate.action_map
-        actions = target.datasets[0].actions
-        is_rewired = np.any(np.diag(action_map.weights) <= 0)
-        # Another strength is blamed only if it explains the target, as another mass does not.
-        if is_rewired or (result.metrics.discrepancy or 0) <= settings.thresholds.max_discrepancy:
-            other_actuator = target.action_keys[
-                np.square(action_map(actions) - actions).mean(axis=0).argmax()
-            ]
+    other_actuator = _find_other_actuator(result, target, settings.thresholds)
     layout = source.sensor_layout
     if not (sensors and layout):
         return DiagnosisDetails(other_actuator=other_actuator)
@@ -184,6 +175,21 @@ def _collect_details(
         least_precise_sensor=max(sensors, key=lambda row: row["error"] or 0)["name"],
         constant_sensor=next((row["name"] for row in sensors if row["error"] is None), None),
     )
+
+
+def _find_other_actuator(
+    result: AlignmentResult, target: EncodedDomain, limits: Thresholds
+) -> str | None:
+    """Name the actuator that differs most, if other actuators explain the target's logs."""
+    metrics = result.metrics
+    if (metrics.action_difference or 0) < limits.min_actuator_difference or not target.action_keys:
+        return None
+    action_map = result.candidate.action_map
+    is_rewired = np.any(np.diag(action_map.weights) <= 0) and check_fit(metrics, limits).has_passed
+    if not is_rewired and (metrics.discrepancy or 0) > limits.max_discrepancy:
+        return None
+    actions = target.datasets[0].actions
+    return target.action_keys[np.square(action_map(actions) - actions).mean(axis=0).argmax()]
 
 
 def _cover_ties(ties: Array) -> list[int]:

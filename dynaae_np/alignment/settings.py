@@ -326,7 +326,7 @@ class MetricSettings:
     min_correlation_margin: float = 0.005  # in nats; rounding separates equal maps by less
     max_policy_states: int = 500  # a user's policy is called once for each, and may be slow
     max_candidate_disagreement: float = 0.25  # competitors that disagree less are equivalent
-    policy_error_gain: float = 2.5  # without a policy: how much a walker's amplifies an error
+    policy_error_gain: float = 1.8  # without a policy: how much a walker's amplifies an error
     max_matching_rows: int = 2000  # matching is quadratic in this
     log_distance_offset: float = 0.01  # the matches of discrete states are exact
     min_reference_contrast: float = 0.01  # a corruption may have no effect on the source
@@ -347,6 +347,7 @@ class Thresholds:
     max_estimator_error: float = 0.3  # its errors change in every step, so they average out
     min_return: float = 0.83  # midway between a policy that has failed and one that has not
     min_return_bound: float = 0.7  # of the interval; a policy that may keep less has failed
+    min_actuator_difference: float = 0.1  # in standard deviations; another mass gives less
     max_discrepancy: float = 0.05  # in nats; equal physics stay below this
     max_known_column_error: float = 0.25  # in standard deviations; a wrong column gives about 1
     min_matching_score: float = 0.3  # other handwriting scores above this, other content below

@@ -173,17 +173,6 @@ class Estimator:
             matrix, self._compute_covariance(evidence, moments, discrepancy), discrepancy
         )
 
-    def measure_discrepancy(self, targets: list[MidpointTransitions]) -> float:
-        """Measure the misfit of shuffled datasets in coordinates, with no further correction."""
-        discrepancies = []
-        for target in targets:
-            reference, term = self._make_target_term(
-                self._add_noise(target, self.options.delta_noise)
-            )
-            term = self._correct_term(term, reference.bias)
-            discrepancies.append(reference.discrepancy_test.measure(term))
-        return float(np.average(discrepancies, weights=[len(target) for target in targets]))
-
     def score_terms(self, target: MidpointTransitions) -> Array:
         """Estimate the nats that each further weight between coordinates would gain, (c, c).
 

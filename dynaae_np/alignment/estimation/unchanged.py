@@ -15,6 +15,7 @@ from dynaae_np.types import EPSILON, Array
 SLAB_DENSITY = 0.3  # a changed entry differs by about one standard deviation, or by a factor of e
 DEGREES_OF_FREEDOM = 8  # of an estimate's error, whose own size is uncertain
 TERM_PRIOR_ODDS = 100  # a further term was the best of many that were tried
+TERM_TOLERANCE = 0.005  # in standard deviations; the model's own errors give terms of this size
 EM_ITERATIONS = 5  # the fraction of unchanged entries converges quickly
 
 
@@ -37,7 +38,7 @@ class Entries(NamedTuple):
     """The r entries of a map, each unchanged after a correction x if `jacobian @ x = distance`.
 
     Attributes:
-        jacobian: Rows of unit length, shape (r, q).
+        jacobian: Rows of at most unit length, shape (r, q).
         distances: Shape (r,).
         kinds: An `EntryKind` each, shape (r,).
         is_known: Whether the user gave the unchanged value, shape (r,).
@@ -73,6 +74,7 @@ def select_unchanged_entries(entries: Entries, covariance: Array, allowance: flo
     """
     jacobian = entries.jacobian
     doubtful_covariance = covariance + allowance**2 * np.eye(len(covariance))
+    tolerances = TERM_TOLERANCE * (entries.kinds == EntryKind.TERM)
     correction = np.zeros(len(covariance))
     transform = np.eye(len(covariance))  # from the estimate's error to that of the result
     risks = np.zeros(len(jacobian))
@@ -81,7 +83,7 @@ def select_unchanged_entries(entries: Entries, covariance: Array, allowance: flo
     while not is_unchanged.all():
         distances = entries.distances - jacobian @ correction
         cross_covariances = jacobian @ doubtful_covariance
-        variances = np.vecdot(cross_covariances, jacobian).clip(0) + EPSILON
+        variances = np.vecdot(cross_covariances, jacobian).clip(0) + tolerances**2 + EPSILON
         densities = _compute_t_densities(distances, variances)
         bayes_factors = np.where(is_unchanged, bayes_factors, densities / SLAB_DENSITY)
         odds = np.where(entries.is_known, np.inf, _compute_odds(bayes_factors, entries.kinds))

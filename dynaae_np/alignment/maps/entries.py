@@ -10,6 +10,8 @@ from dynaae_np.alignment.estimation.unchanged import Entries, EntryKind
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.types import EPSILON, Array
 
+MIN_TERM_NORM = 0.5  # features are scaled alike, so a term's own parameter moves it by about 1
+
 
 class Entry(NamedTuple):
     """An entry is unchanged if `[probe, 1] @ matrix[:, output]` has the `value`.
@@ -93,7 +95,10 @@ def linearize_entries(
         distance = entry.value - current
         if entry.input >= 0 and entry.value * current > 0:  # a gain's distance is a ratio
             distance = current * np.log(entry.value / current)
-        norm = np.linalg.norm(row) + EPSILON
+        # A term that only a product of corrections made has no parameter of its own.
+        norm = max(
+            float(np.linalg.norm(row)), MIN_TERM_NORM * (entry.kind is EntryKind.TERM), EPSILON
+        )
         rows.append(row / norm)
         distances.append(distance / norm)
     kinds = np.array([entry.kind for entry in entries])

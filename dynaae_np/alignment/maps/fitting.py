@@ -37,7 +37,7 @@ class FittedMap:
             whether or not the user asked for it.
         space: The corrections that stay within the family.
         error_matrices: Random draws of its error, each a D to apply after it, (count, m, m).
-        discrepancy: The systematic misfit that remains, in nats for each transition.
+        discrepancy: The misfit that no gain or offset removes, in nats for each transition.
         unchanged: The entries that have exactly their unchanged value.
         finalists: The local minima of the search, best first, before the best was refined.
     """
@@ -157,16 +157,15 @@ class MapEstimation:
         action_entries = list(compress(action_entries, action_flags))
         if sensors:
             center = train.midpoints.mean(axis=0)
-            network = [set_entries(AffineMap(*network[0]), sensor_entries, center)]
+            (weights, offset), (old_weights, _) = network[0], self.fit.candidate.network[0]
+            sensor_map = AffineMap(weights * (old_weights != 0), offset)  # no term without an entry
+            network = [set_entries(sensor_map, sensor_entries, center)]
         action_map = set_entries(action_map, action_entries, train.actions.mean(axis=0))
         candidate = CandidateMap(network, action_map)
         return replace(
             self.fit,
             candidate=candidate,
             error_matrices=self._sample_errors(decision.covariance),
-            discrepancy=self.estimator.measure_discrepancy(
-                [candidate.apply(each) for each in self.datasets]
-            ),
             unchanged=(*sensor_entries, *action_entries),
         )
 

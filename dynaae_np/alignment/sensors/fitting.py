@@ -14,9 +14,10 @@ from dynaae_np.alignment.sensors.delay import estimate_delay, shift_actions
 from dynaae_np.alignment.sensors.exogenous import list_passed_columns
 from dynaae_np.alignment.sensors.gains import estimate_sparse_map
 from dynaae_np.alignment.sensors.model import SensorModel
+from dynaae_np.alignment.sensors.responses import estimate_memories
 from dynaae_np.alignment.sensors.roles import ColumnRoles, find_column_roles
 from dynaae_np.alignment.sensors.selection import select_wiring
-from dynaae_np.alignment.sensors.spectra import estimate_filters_and_noise
+from dynaae_np.alignment.sensors.spectra import MEMORIES, estimate_filters_and_noise
 from dynaae_np.alignment.sensors.wiring import (
     Wiring,
     WiringSearch,
@@ -28,6 +29,7 @@ from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.types import Array, Generator
 
 MAX_SENSOR_COUNT = 128  # the search for a wiring takes a time cubic in this
+MAX_MEMORY_ERROR = 0.16  # one sensor's spectrum gives its filter's memory to within this
 MAX_COST_RATIO = 2  # a wiring's cost is mostly sampling noise, which varies within this factor
 MIN_WIRING_COUNT = 6  # a mirror image may have worse statistics, if the behavior is one-sided
 MAX_WIRING_COUNT = 24  # the statistics have more symmetries than the dynamics
@@ -136,9 +138,9 @@ def fit_sensor_model(problem: AlignmentProblem, survey: Survey, rng: Generator) 
     fit = estimate_sparse_map(source, degraded, selection, is_kept, rng)
 
     # A rotated frame passes for noise until it is undone, and a mirrored limb has other filters.
-    mapped = survey.target_log.apply_network(fit.feature_network)
+    mapped = fit.candidate._replace(network=fit.feature_network).apply(survey.target_log)
     first_model = model
-    model = _add_filters_and_noise(replace(model, is_layout_kept=is_kept), survey, mapped)
+    model = _add_filters_and_noise(replace(model, is_layout_kept=is_kept), problem, survey, mapped)
     if np.any((model.memories > 0) != (first_model.memories > 0)):
         degraded, source = _degrade_source(problem, model)
         fit = estimate_sparse_map(source, degraded, selection, is_kept, rng)
@@ -255,11 +257,15 @@ def _make_model(
         memories=np.zeros(len(inputs)),
         noise=np.zeros(len(inputs)),
     )
-    return _add_filters_and_noise(model, survey, survey.target_log.select_columns(inputs))
+    actions = slice(len(inputs), None)
+    signs = wiring.signs[actions].astype(np.float32)
+    readings = survey.target_log.select_columns(inputs)
+    readings = replace(readings, actions=readings.actions[:, wiring.inputs[actions]] * signs)
+    return _add_filters_and_noise(model, problem, survey, readings)
 
 
 def _add_filters_and_noise(
-    model: SensorModel, survey: Survey, readings: MidpointTransitions
+    model: SensorModel, problem: AlignmentProblem, survey: Survey, readings: MidpointTransitions
 ) -> SensorModel:
     """Estimate both from the survey's target log, with its columns in the source's order."""
     if not survey.is_comparable:
@@ -269,6 +275,16 @@ def _add_filters_and_noise(
     memories[physical], noise[physical] = estimate_filters_and_noise(
         survey.source_log.select_columns(physical), readings.select_columns(physical)
     )
+    if len(filtered := np.flatnonzero(memories)):
+        # A spectrum detects a filter reliably, but gives its memory only roughly. Sensors share
+        # one filter unless they differ, and their responses to random actions are more precise.
+        estimates = memories[filtered]
+        if is_random_behavior(survey.source_log, problem.settings.sampling):
+            estimates = estimate_memories(
+                *(log.select_columns(filtered) for log in (survey.source_log, readings))
+            )
+        shared = np.clip(np.median(estimates), MEMORIES[1], MEMORIES[-1])
+        memories[np.abs(memories - shared) < MAX_MEMORY_ERROR] = shared
     return replace(model, memories=memories, noise=noise)
 
 

@@ -25,7 +25,7 @@ MAX_TERM_ROUNDS = 3  # a frame that is turned about all its axes needs several
 TERMS_PER_ROUND = 8  # two turned sensors of three axes have this many large terms
 MIN_TERM_FRACTION = 0.1  # of the best term's gain; the others are that term's side effects
 MAX_MOTOR_MISFIT = 0.15  # in nats; gains of all sensors absorb this much of another mass
-MAX_REMAINING_MISFIT = 0.5  # terms that absorb other physics leave more of it than this
+MAX_REMAINING_MISFIT = 0.7  # terms that absorb other physics leave more of it than this
 
 
 def estimate_sparse_map(

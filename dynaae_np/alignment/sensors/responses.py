@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dynaae_np.alignment.episodes import find_rows_with_context
+from dynaae_np.alignment.episodes import find_rows_with_context, limit_history
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.linalg import standardize_columns
 from dynaae_np.numerics.regression import fit_ridge_regression
@@ -12,7 +12,28 @@ MAX_LAG_COUNT = 6  # long enough for a position to move, and short against a fal
 ACTION_RIDGE = 0.01  # a controller's consecutive actions are nearly collinear
 
 
-def compute_responses(log: MidpointTransitions, lag_count: int) -> tuple[Array, Array]:
+def compute_responses(
+    source: MidpointTransitions, target: MidpointTransitions
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    """Return both logs' responses, and both their reliabilities, as `_regress_on_actions` does."""
+    lag_count = 1 + min(limit_history(log, MAX_LAG_COUNT - 1) for log in (source, target))
+    source_responses, source_reliabilities = _regress_on_actions(source, lag_count)
+    target_responses, target_reliabilities = _regress_on_actions(target, lag_count)
+    return (source_responses, target_responses), (source_reliabilities, target_reliabilities)
+
+
+def estimate_memories(source: MidpointTransitions, target: MidpointTransitions) -> Array:
+    """Estimate the filter of each of p assigned sensors, between logs of random actions.
+
+    At each lag l, the responses obey `target[l] = memory * target[l - 1] + gain * source[l]`.
+    """
+    (unfiltered, filtered), _ = compute_responses(source, target)
+    previous = np.pad(filtered[:, :-1], ((0, 0), (1, 0), (0, 0)))
+    regressors = np.stack([previous, unfiltered], axis=3).reshape(len(filtered), -1, 2)
+    return np.vecdot(np.linalg.pinv(regressors)[:, 0], filtered.reshape(len(filtered), -1))
+
+
+def _regress_on_actions(log: MidpointTransitions, lag_count: int) -> tuple[Array, Array]:
     """Regress each sensor on the last actions, less what its own value before those explains.
 
     Returns:

@@ -21,7 +21,6 @@ WINDOW_LENGTH = 6  # deltas; enough to tell a filter's roll-off from the floor o
 MAX_ROWS = 6000  # more do not change a spectrum's shape
 MEMORIES = np.r_[0, np.arange(0.3, 0.96, 0.05)]  # slower physics imitate a weaker filter
 NOISE_VARIANCES = np.r_[0, np.geomspace(1e-4, 1e4, 80)]  # over the source's variance of a delta
-INTERPOLATION_COUNT = 21  # between two steps of that grid; a finer one is below the sampling error
 MIN_GAIN = 0.03  # in nats a delta; other physics, and logs of one robot, differ by less
 
 
@@ -53,28 +52,9 @@ def estimate_filters_and_noise(
 
     penalties = MIN_GAIN * np.add.outer(1.0 * (MEMORIES > 0), NOISE_VARIANCES > 0)
     totals = np.array(costs) + penalties[:, :, None]  # (memories, noise variances, p)
-    memory_costs = totals.min(axis=1)
-    indices = memory_costs.argmin(axis=0)
+    indices = totals.min(axis=1).argmin(axis=0)
     noise_indices = totals[indices, :, np.arange(len(indices))].argmin(axis=1)
-    return _share_memory(memory_costs), np.sqrt(NOISE_VARIANCES[noise_indices] * units)
-
-
-def _share_memory(costs: Array) -> Array:
-    """Select each sensor's memory from `costs` (memories, p). Filters are alike unless they differ.
-
-    One sensor determines its memory only to about 0.1, so those that agree get their joint best.
-    """
-    memories = MEMORIES[costs.argmin(axis=0)]
-    is_filtered = memories > 0
-    joint_costs = costs[1:, is_filtered].sum(axis=1)
-    index = 1 + np.clip(joint_costs.argmin(), 1, len(joint_costs) - 2)
-    is_shared = is_filtered & (costs[index] < costs.min(axis=0) + MIN_GAIN)
-    if is_shared.any():  # the vertex of a parabola lies between the grid's values
-        neighbors = slice(index - 1, index + 2)
-        grid = np.linspace(*MEMORIES[neighbors][[0, -1]], INTERPOLATION_COUNT)
-        parabola = np.polyfit(MEMORIES[neighbors], costs[neighbors, is_shared].sum(axis=1), 2)
-        memories[is_shared] = grid[np.polyval(parabola, grid).argmin()]
-    return memories
+    return MEMORIES[indices], np.sqrt(NOISE_VARIANCES[noise_indices] * units)
 
 
 def filter_sensors(log: MidpointTransitions, memory: Array | float) -> MidpointTransitions:

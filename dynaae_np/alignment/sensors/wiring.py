@@ -1,27 +1,24 @@
 """Which of the target's columns is which of the source's, and with which sign.
 
 Standardizing a column removes its gain and offset, and leaves a signed permutation. That is found
-by matching statistics of the columns, and their responses to the actions.
+by matching statistics of the columns.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from dynaae_np.alignment.episodes import limit_history
 from dynaae_np.alignment.maps.column_statistics import compute_column_statistics
 from dynaae_np.alignment.problem import AlignmentProblem
-from dynaae_np.alignment.sensors.responses import MAX_LAG_COUNT, compute_responses
+from dynaae_np.alignment.sensors.responses import compute_responses
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.graduated_assignment import (
-    ColumnStatistics,
     SignedAssignment,
     solve_signed_assignment,
 )
 from dynaae_np.types import Array, Generator
 
 MAX_ROWS = 10_000  # more barely change a correlation
-RESPONSE_WEIGHT = 1.5  # a sensor's response then counts as much as its other statistics
 MIN_RELIABILITY = 0.7  # a weaker response is too uncertain to contradict an assignment
 MIN_RESPONSE_COSINE = 0.4  # other physics stay above this, and an unrelated sensor below
 MIN_KEPT_COUNT = 5  # a random order leaves one column in its position, and rarely this many
@@ -76,18 +73,12 @@ class WiringSearch:
             log.select_rows(slice(MAX_ROWS)).select_columns(columns)
             for log, columns in ((source, source_columns), (target, target_columns))
         ]
-        lag_count = 1 + min(limit_history(log, MAX_LAG_COUNT - 1) for log in logs)
-        self.responses, self.reliabilities = zip(
-            *(compute_responses(log, lag_count) for log in logs), strict=True
-        )
+        self.responses, self.reliabilities = compute_responses(*logs)
         self.is_sensor_missing = len(target_columns) < len(source_columns)
         options = problem.settings.permutation
         self.statistics = [
-            _append_responses(
-                compute_column_statistics(log, options, is_sensor_missing=self.is_sensor_missing),
-                each,
-            )
-            for log, each in zip(logs, self.responses, strict=True)
+            compute_column_statistics(log, options, is_sensor_missing=self.is_sensor_missing)
+            for log in logs
         ]
 
     def list_wirings(self, moves_actuators: bool, rng: Generator) -> list[tuple[float, Wiring]]:
@@ -166,17 +157,6 @@ def changes_far_less(wiring: Wiring, other: Wiring, counterparts: Array) -> bool
     changes, other_changes = (each.find_changes(counterparts) for each in (wiring, other))
     return bool(
         np.sum(other_changes & ~changes) > MIN_CHANGE_RATIO * np.sum(changes & ~other_changes)
-    )
-
-
-def _append_responses(statistics: ColumnStatistics, responses: Array) -> ColumnStatistics:
-    """Add responses (p, lags, k), as statistics of each pair of a sensor and an action."""
-    sensor_count, _, action_count = responses.shape
-    padding = ((0, 0), (0, action_count), (sensor_count, 0))
-    pairs = np.pad(RESPONSE_WEIGHT * responses.swapaxes(0, 1), padding).astype(np.float32)
-    return statistics._replace(
-        odd_pairs=np.concatenate([statistics.odd_pairs, pairs]),
-        even_pairs=np.concatenate([statistics.even_pairs, np.linalg.norm(pairs, axis=0)[None]]),
     )
 
 

@@ -242,6 +242,13 @@ def _list_causes(
             "physics."
         )
         causes.append(_make_diagnosis(DiagnosisCode.DYNAMICS_MISMATCH, message))
+    elif metrics.action_difference and not details.other_actuator:
+        message = (
+            f"action_difference={metrics.action_difference:.3g} standard deviations: the target "
+            "responds slightly differently to its actions, so its physics differ. A translator "
+            "does not compensate for physics."
+        )
+        causes.append(_make_diagnosis(DiagnosisCode.DYNAMICS_MISMATCH, message))
     return causes
 
 

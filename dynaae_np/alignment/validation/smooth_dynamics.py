@@ -33,6 +33,8 @@ from dynaae_np.numerics.neighbors import find_nearest_neighbors
 from dynaae_np.poster import forward
 from dynaae_np.types import EPSILON, Array, Generator
 
+ROUNDING_ERROR = 1e-4  # in standard deviations; unchanged actuators are exact only in float64
+
 
 def validate_fitted_map(
     source: SourceModel,
@@ -82,8 +84,12 @@ def validate_fitted_map(
     target = fit.candidate.apply(held_out)
     action_errors = sampler.sample_action_errors(target.actions)
     differences = (target.actions - held_out.actions) * (is_exact and not problem.map_actions)
-    # Two unrelated standardized actions differ by the root of 2.
-    action_error = np.mean(np.square(action_errors * problem.map_actions + differences) / 2) ** 0.5
+    # Two unrelated standardized actions differ by the root of 2. A motor that is known to differ
+    # counts in full, since its error has the same direction in every step.
+    differences *= np.abs(differences).max() > ROUNDING_ERROR
+    action_error = (
+        np.mean(np.square(action_errors * problem.map_actions / 2**0.5 + differences)) ** 0.5
+    )
 
     ambiguity, ties = measure_ambiguity(source, problem, fit, held_out, features, rng)
     metrics = ValidationMetrics(
