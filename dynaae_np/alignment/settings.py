@@ -1,4 +1,4 @@
-"""Every tuned value of the alignment, with its reason: one frozen dataclass for each algorithm.
+"""Tuned values of the alignment, each with its reason: one frozen dataclass for each algorithm.
 
 Pass only what differs from the defaults:
 

@@ -18,6 +18,7 @@ from dynaae_np.alignment.settings import AlignmentSettings, CalibrationSettings
 from dynaae_np.alignment.validation.behavior import (
     compute_initial_state_offset,
 )
+from dynaae_np.alignment.validation.diagnoses import DiagnosisCode
 from dynaae_np.files import validate_array_size
 from dynaae_np.gym.exploration import ComposedPolicy, NoisyPolicy
 from dynaae_np.gym.recorder import Recorder, open_recorder
@@ -222,7 +223,8 @@ def _may_be_worse_than_none(alignment: Alignment, translator: Translator) -> boo
         and mapping.input_shape == mapping.output_shape
         and any(row["status"] == "changed" for row in rows)
     )
-    return has_changes and not translator.report.aligned
+    codes = [diagnosis["code"] for diagnosis in translator.report.diagnoses]
+    return has_changes and DiagnosisCode.BEHAVIOR_MISMATCH in codes
 
 
 def _is_decided(report: Report, is_settled: bool, settings: AlignmentSettings) -> bool:

@@ -30,6 +30,8 @@ from dynaae_np.types import Array, Generator
 
 MAX_SENSOR_COUNT = 128  # the search for a wiring takes a time cubic in this
 MAX_MEMORY_ERROR = 0.16  # one sensor's spectrum gives its filter's memory to within this
+WIDESPREAD_FRACTION = 0.75  # of the sensors; a robot's velocities alone are fewer
+MAX_FILTER_MISFIT = 0.5  # in nats; the error of a true filter's memory leaves less
 MAX_COST_RATIO = 2  # a wiring's cost is mostly sampling noise, which varies within this factor
 MIN_WIRING_COUNT = 6  # a mirror image may have worse statistics, if the behavior is one-sided
 MAX_WIRING_COUNT = 24  # the statistics have more symmetries than the dynamics
@@ -141,8 +143,13 @@ def fit_sensor_model(problem: AlignmentProblem, survey: Survey, rng: Generator) 
     mapped = fit.candidate._replace(network=fit.feature_network).apply(survey.target_log)
     first_model = model
     model = _add_filters_and_noise(replace(model, is_layout_kept=is_kept), problem, survey, mapped)
+    # Slower motors or another control rate smooth nearly every sensor too, but leave a misfit.
+    is_widespread = np.mean(model.memories[model.measured] > 0) > WIDESPREAD_FRACTION
+    if is_widespread and fit.discrepancy > MAX_FILTER_MISFIT:
+        model = replace(model, memories=np.zeros_like(model.memories))
     if np.any((model.memories > 0) != (first_model.memories > 0)):
         degraded, source = _degrade_source(problem, model)
+        selection = select_wiring(source, degraded, wirings, counterparts, rng) or selection
         fit = estimate_sparse_map(source, degraded, selection, is_kept, rng)
     return SensorFit(model, degraded, source, fit, selection.is_assumed)
 

@@ -116,13 +116,21 @@ def _keep_tied_starts(
     def make_unit_start(wiring: Wiring) -> _Start:
         return make_start(wiring, make_unit_map(problem, source, wiring))
 
-    # Unit gains are exact if they are right. Moments must do otherwise, and need a like behavior.
+    def make_motor_start(wiring: Wiring) -> _Start:
+        unit_map = make_unit_map(problem, source, wiring)
+        mapped = unit_map.apply(target)
+        strength = np.median(mapped.deltas.std(axis=0) / (reference.deltas.std(axis=0) + EPSILON))
+        weights, offset = unit_map.action_map
+        action_map = AffineMap.from_arrays(strength * weights, strength * offset)
+        return make_start(wiring, unit_map._replace(action_map=action_map))
+
+    # Unit gains are exact if they are right, though other motors scale all of their deltas alike.
+    # Moments must do otherwise, and need a like behavior.
     wirings = [each for each in wirings if np.array_equal(each.inputs >= 0, is_measured)]
-    make_first = min(
-        make_rough_start, make_unit_start, key=lambda make: make(wirings[0]).row_costs.mean()
-    )
+    factories = [make_rough_start, make_unit_start] + [make_motor_start] * bool(problem.actuators)
+    make_first = min(factories, key=lambda make: make(wirings[0]).row_costs.mean())
     starts = [make_first(wiring) for wiring in wirings]
-    if make_first is make_rough_start:
+    if make_first is not make_unit_start:
         is_unchanged = [not each.find_changes(unchanged.inputs).any() for each in wirings]
         starts += [make_unit_start(wiring) for wiring in compress(wirings, is_unchanged)]
 

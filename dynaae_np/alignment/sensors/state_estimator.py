@@ -73,7 +73,8 @@ def train_state_estimator(
     train_log = MidpointTransitions.concatenate(train_logs)
     mean = train_log.observations.mean(axis=0)
     scale = train_log.observations.std(axis=0) + EPSILON
-    outputs = np.union1d(model.measured, model.missing)
+    # A command precedes the state that follows it, so a missing one cannot be estimated.
+    outputs = np.union1d(model.measured, np.intersect1d(model.missing, model.source_roles.physical))
 
     def make_examples(log: MidpointTransitions, perturbation: float) -> tuple[Array, Array]:
         """Return the estimator's features, and the state in which the next action takes effect."""
@@ -97,7 +98,7 @@ def train_state_estimator(
     estimates = mean[outputs] + scale[outputs] * (
         forward(linear, features) + forward(network, features)
     )
-    errors = np.zeros_like(states)
+    errors = -states * np.isin(np.arange(states.shape[1]), model.missing)  # those read their mean
     errors[:, outputs] = estimates - states[:, outputs]
     return TrainedEstimator(outputs, mean, scale, linear, network, states, errors)
 

@@ -84,9 +84,9 @@ def validate_fitted_map(
     target = fit.candidate.apply(held_out)
     action_errors = sampler.sample_action_errors(target.actions)
     differences = (target.actions - held_out.actions) * (is_exact and not problem.map_actions)
+    differences *= np.abs(differences).max() > ROUNDING_ERROR
     # Two unrelated standardized actions differ by the root of 2. A motor that is known to differ
     # counts in full, since its error has the same direction in every step.
-    differences *= np.abs(differences).max() > ROUNDING_ERROR
     action_error = (
         np.mean(np.square(action_errors * problem.map_actions / 2**0.5 + differences)) ** 0.5
     )
