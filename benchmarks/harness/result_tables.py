@@ -102,6 +102,16 @@ def count_seeds(rows: Rows) -> int:
     return len(group_rows(rows, "seed"))
 
 
+def is_current(row: dict[str, str]) -> bool:
+    """Return whether a run has the four checks, which version 0.5.2 did not."""
+    return bool(row.get("fit"))
+
+
+def format_seed_count(rows: Rows) -> str:
+    """Format the number of seeds, with the version of runs that predate the current alignment."""
+    return f"{count_seeds(rows)}{'' if all(map(is_current, rows)) else ' (0.5.2)'}"
+
+
 # Layouts.
 
 
@@ -131,7 +141,7 @@ def format_grouped_table(
 def format_robot_table(rows: Rows, formatters: dict[str, CellFormatter]) -> str:
     """Format one line for each case and robot: its return and verdicts, then `formatters`."""
     outcomes = {
-        "Seeds": count_seeds,
+        "Seeds": format_seed_count,
         RETURN_HEADING: format_mean_and_worst,
         "Aligned": format_pass_count,
     }
@@ -182,7 +192,7 @@ def format_restarts_table(rows: Rows) -> str:
 def format_shifts_table(rows: Rows) -> str:
     """Format the mean rewards under each shift of the digits."""
     formatters = {
-        "Seeds": count_seeds,
+        "Seeds": format_seed_count,
         "No adaptation": lambda runs: format_statistic(runs, "unadapted_baseline", 3),
         "Translated": lambda runs: format_statistic(runs, "translated", 3),
         "Adapted": lambda runs: format_statistic(runs, "reward", 3),
@@ -196,7 +206,7 @@ def format_shifts_table(rows: Rows) -> str:
 def format_control_table(rows: Rows) -> str:
     """Format the clone's return relative to the controller, and the adapted agent's to it."""
     formatters = {
-        "Seeds": count_seeds,
+        "Seeds": format_seed_count,
         "Clone's mean return (worst)": lambda runs: format_mean_and_worst(
             runs, "cloning_return_ratio", 3
         ),
@@ -217,7 +227,7 @@ def format_cameras_table(rows: Rows) -> str:
     """Format the returns behind cameras, beside the recorded ones of the `poster` preset."""
     poster_rows = read_recorded_results("cameras_poster")
     formatters = {
-        "Seeds": count_seeds,
+        "Seeds": format_seed_count,
         RETURN_HEADING: format_mean_and_worst,
         "Aligned": format_pass_count,
         "Seconds": lambda runs: format_statistic(runs, "seconds", 0),
@@ -231,7 +241,7 @@ def format_cameras_table(rows: Rows) -> str:
 
 def format_camera_poster_table(rows: Rows) -> str:
     """Format the returns of the `poster` preset behind cameras."""
-    formatters = {"Seeds": count_seeds, RETURN_HEADING: format_mean_and_worst}
+    formatters = {"Seeds": format_seed_count, RETURN_HEADING: format_mean_and_worst}
     return format_grouped_table(rows, {"case": "Case"}, formatters)
 
 
@@ -298,7 +308,7 @@ def format_legged_table(rows: Rows) -> str:
 def format_timing_table(rows: Rows) -> str:
     """Format the diagnoses of shifted rows and control rates, over all robots."""
     formatters = {
-        "Seeds": count_seeds,
+        "Seeds": format_seed_count,
         "Expected diagnosis first": lambda runs: format_pass_count(runs, "diagnosed_first"),
         "Sensor blamed": lambda runs: format_pass_count(runs, "sensor_blamed"),
         "Aligned": format_pass_count,
@@ -310,7 +320,7 @@ def format_timing_table(rows: Rows) -> str:
 def format_calibration_table(rows: Rows) -> str:
     """Format the closed-loop runs. Seconds are those outside the simulator."""
     formatters = {
-        "Seeds": count_seeds,
+        "Seeds": format_seed_count,
         RETURN_HEADING: format_mean_and_worst,
         "Estimated return": lambda runs: format_statistic(runs, "estimated_return"),
         "True map's return": lambda runs: format_statistic(runs, "true_map_return"),
@@ -325,7 +335,7 @@ def format_calibration_table(rows: Rows) -> str:
 def format_hardware_table(rows: Rows) -> str:
     """Format the errors on real recordings."""
     formatters = {
-        "Seeds": count_seeds,
+        "Seeds": format_seed_count,
         "Aligned": format_pass_count,
         ERROR_HEADING: format_sensor_errors,
         "Sensors named": lambda runs: format_pass_count(runs, "permutation_correct"),
@@ -338,7 +348,7 @@ def format_hardware_table(rows: Rows) -> str:
 def format_validation_table(rows: Rows) -> str:
     """Format the outcomes on difficult and on broken logs."""
     formatters = {
-        "Seeds": count_seeds,
+        "Seeds": format_seed_count,
         RETURN_HEADING: format_mean_and_worst,
         "Aligned": format_pass_count,
         "First diagnosis": format_first_diagnoses,
@@ -498,7 +508,10 @@ def print_tables(path: Path) -> None:
 def format_recorded_table(name: str) -> str:
     """Format the table `name` from the committed results."""
     if name in SUMMARY_TABLES:
-        results = {benchmark: read_recorded_results(benchmark) for benchmark in BENCHMARK_TABLES}
+        results = {
+            benchmark: list(filter(is_current, read_recorded_results(benchmark)))
+            for benchmark in BENCHMARK_TABLES
+        }
         return SUMMARY_TABLES[name](results)
     for benchmark, tables in BENCHMARK_TABLES.items():
         if name in tables:
