@@ -160,7 +160,7 @@ def _validate_translated_logs(
     result = validate_identity_map(problem, rng)
     if get_map_type(base) is MapType.NONLINEAR:  # a network's own errors are systematic too
         explanations = dict.fromkeys(
-            ("discrepancy", "action_difference", "stretch_ratio", "jump_size")
+            ("discrepancy", "discrepancy_ratio", "action_difference", "stretch_ratio", "jump_size")
         )
         return replace(result, faulty_column=None, uncompensated_feature=None).with_metrics(
             **explanations

@@ -144,15 +144,14 @@ def _read_copies(
             origin_formulas, first_input = action_formulas, input_count
             origin -= output_count
         weights = origin_formulas.weights[:, origin]
-        inputs = [
-            available.get((first_input + int(index), lag)) for index in np.flatnonzero(weights)
-        ]
-        if None in inputs or not inputs:
+        keys = [(first_input + int(index), lag) for index in np.flatnonzero(weights)]
+        if not keys or any(key not in available for key in keys):
             remaining[column] = source_copies[column]
             continue
         formulas.offsets[column] = gain * origin_formulas.offsets[origin] + offset
-        for index, weight in zip(inputs, weights[weights != 0], strict=True):
-            copy = target_copies[index]  # type: ignore[index]
+        for key, weight in zip(keys, weights[weights != 0], strict=True):
+            index = available[key]
+            copy = target_copies[index]
             formulas.weights[index, column] = gain * weight / copy.gain
             formulas.offsets[column] -= gain * weight / copy.gain * copy.offset
     return remaining

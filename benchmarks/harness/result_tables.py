@@ -104,7 +104,7 @@ def count_seeds(rows: Rows) -> int:
 
 def is_current(row: dict[str, str]) -> bool:
     """Return whether a run has the four checks, which version 0.5.2 did not."""
-    return bool(row.get("fit"))
+    return bool(row.get("measure_fit"))
 
 
 def format_seed_count(rows: Rows) -> str:

@@ -13,7 +13,8 @@ from dynaae_np.alignment.maps.nonlinear import fit_encoded_image_map, fit_networ
 from dynaae_np.alignment.problem import AlignmentProblem, MapType, ProblemKind
 from dynaae_np.alignment.sampling import shuffle_rows
 from dynaae_np.alignment.sensors.delay import shift_actions
-from dynaae_np.alignment.sensors.fitting import SensorFit, Survey, fit_sensor_model, survey_logs
+from dynaae_np.alignment.sensors.fitting import SensorFit, fit_sensor_model
+from dynaae_np.alignment.sensors.survey import Survey, survey_logs
 from dynaae_np.alignment.source_model import SourceModel, get_source_model
 from dynaae_np.alignment.timing import estimate_time_step_ratio
 from dynaae_np.alignment.transitions import MidpointTransitions

@@ -193,7 +193,7 @@ class _ClosedLoop:
         return alignment.attach_report(**metrics)
 
     def _measure_identity(self, fitted: Translator) -> Translator:
-        """Run the policy with no translator at all, between the columns of `fitted`."""
+        """Run the policy with no translator at all, and read that run through `fitted`."""
         is_named = set(fitted.names or ()) == set(fitted.source_names or ())
         identity = Translator(
             ColumnMap.make_identity(fitted.observation_map.input_shape),
@@ -209,7 +209,7 @@ class _ClosedLoop:
             policy=source.policy,
             settings=source.settings,
         )
-        return self._judge_runs(alignment, identity, [self._run_policy(identity)])
+        return self._judge_runs(alignment, fitted, [self._run_policy(identity)])
 
 
 def _may_be_worse_than_none(alignment: Alignment, translator: Translator) -> bool:

@@ -104,6 +104,5 @@ def _add_terms(
     )
     is_added = gains >= threshold
     space = space.add_terms(is_added | is_added.T)
-    return MapEstimation(
-        source, problem, MapType.SCALED_PERMUTATION, space, estimation.fit.candidate, rng
-    )
+    start = improve_rough_map(source, problem, space.fix_actions(), estimation.fit.candidate, rng)
+    return MapEstimation(source, problem, MapType.SCALED_PERMUTATION, space, start, rng)

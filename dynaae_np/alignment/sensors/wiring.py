@@ -138,8 +138,9 @@ def find_counterparts(problem: AlignmentProblem, wiring: Wiring) -> Array:
         inputs = sensors.target.find_features(sensors.counterparts[sensors.source.indices])
     else:
         inputs[inputs >= 0] = np.sort(inputs[inputs >= 0])
-    is_mapped = problem.map_actions and problem.actuators
-    actions = problem.actuators.counterparts if is_mapped else np.arange(len(action_inputs))  # type: ignore[union-attr]
+    actions = np.arange(len(action_inputs))
+    if problem.map_actions and problem.actuators:
+        actions = problem.actuators.counterparts
     return np.r_[inputs, actions]
 
 

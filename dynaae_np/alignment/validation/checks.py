@@ -76,6 +76,7 @@ def check_fit(metrics: ValidationMetrics, limits: Thresholds) -> Check:
         metrics,
         matching_score=(1, limits.min_matching_score),
         residual_ratio=(0, limits.max_residual_ratio),
+        discrepancy_ratio=(0, 1),
         stretch_ratio=(0, limits.max_stretch_ratio),
         jump_size=(0, limits.max_jump_size),
         clock_speed_error=(0, limits.max_clock_speed_error),

@@ -46,6 +46,10 @@ EXPLANATIONS = {
         "from the same system and that actions mean the same, and give the source a log under the "
         "target's behavior",
     ),
+    "discrepancy_ratio": (
+        DiagnosisCode.DYNAMICS_MISMATCH,
+        "the source's dynamics err on the target by more than other physics explain",
+    ),
     "stretch_ratio": (
         DiagnosisCode.DYNAMICS_MISMATCH,
         "a stretch of the target's log, from {stretch_start:.0%} of its rows, fits far worse than "

@@ -17,6 +17,7 @@ class ValidationMetrics:
     Attributes:
         validation_row_count: The held-out rows of the domain that has fewer.
         residual_ratio: For smooth dynamics: the residual variance over that of a correct map.
+        discrepancy_ratio: `discrepancy`, over the most that other physics may leave under this map.
         stretch_ratio: For state sensors: see `compare_stretches`; over the same in the source.
         jump_size: For state sensors: see `measure_jumps`; less the same in the source.
         clock_speed_error: The relative error of a clock that is passed on.
@@ -54,6 +55,7 @@ class ValidationMetrics:
     # Fit.
     validation_row_count: int
     residual_ratio: float | None = None
+    discrepancy_ratio: float | None = None
     stretch_ratio: float | None = None
     jump_size: float | None = None
     clock_speed_error: float | None = None

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dynaae_np.alignment.problem import AlignmentProblem, ProblemKind
+from dynaae_np.alignment.problem import AlignmentProblem, MapType, ProblemKind
 from dynaae_np.alignment.sampling import select_policy_logs
 from dynaae_np.alignment.sensors.exogenous import compare_clocks
 from dynaae_np.alignment.sensors.fitting import SensorFit
@@ -17,6 +17,7 @@ from dynaae_np.alignment.validation.smooth_dynamics import validate_fitted_map
 from dynaae_np.types import Array, Generator
 
 PHYSICS_TOLERANCE = 0.25  # of a delta; softer servos stay below it, and another rate does not
+MAX_SPARSE_DISCREPANCY = 0.5  # in nats; unchanged sensors may leave this much each
 MEMORY_TOLERANCE = 0.25  # two logs of one filter give memories that differ by less
 
 
@@ -35,7 +36,11 @@ def validate_sensor_fit(
     if not is_compensated:
         problem = replace(problem, target_datasets=logged.target_datasets)
     kind = ProblemKind.VECTOR_OBSERVATIONS
-    tolerance = PHYSICS_TOLERANCE * sensor_fit.is_anchored
+    # A demanded identity was compared with no other wiring, so a misfit may be its own fault.
+    is_searched = logged.map_type is not MapType.IDENTITY
+    is_trusted = sensor_fit.is_anchored and is_searched
+    tolerance = PHYSICS_TOLERANCE * is_trusted
+    max_discrepancy = MAX_SPARSE_DISCREPANCY * (len(model.measured) if is_trusted else 1)
     result = validate_fitted_map(
         source, problem, kind, fit, problem.split.validation, rng, tolerance
     )
@@ -44,11 +49,14 @@ def validate_sensor_fit(
     if abs(clock.factor - 1) > logged.settings.thresholds.max_clock_speed_error:
         result = replace(result, faulty_column=clock.target_column)
     result = replace(result, sensor_model=model, is_assumed=is_assumed).with_metrics(
+        discrepancy_ratio=fit.discrepancy / max_discrepancy,
         clock_speed_error=abs(clock.factor - 1),
         action_delay=None if is_compensated else model.delay or None,
     )
     if not model.needs_memory:
         return result
+    if (result.metrics.action_difference or 0) < logged.settings.thresholds.min_actuator_difference:
+        result = result.with_metrics(action_difference=None)  # a filter's error imitates this much
 
     if is_compensated:
         estimator_rng = np.random.default_rng(logged.seed)  # equal models get equal estimators

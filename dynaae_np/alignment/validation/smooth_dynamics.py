@@ -33,6 +33,7 @@ from dynaae_np.numerics.neighbors import find_nearest_neighbors
 from dynaae_np.poster import forward
 from dynaae_np.types import EPSILON, Array, Generator
 
+MAX_DENSE_DISCREPANCY = 0.15  # in nats; beyond this, the weights absorb enough to harm a policy
 ROUNDING_ERROR = 1e-4  # in standard deviations; unchanged actuators are exact only in float64
 
 
@@ -102,6 +103,7 @@ def validate_fitted_map(
         policy_bias=float(
             np.hypot(_measure_distance(problem, fit, features, biases), action_error)
         ),
+        discrepancy_ratio=fit.discrepancy / MAX_DENSE_DISCREPANCY if is_exact else None,
         discrepancy=fit.discrepancy if is_exact else None,
         action_difference=float(compute_rms(differences).max()) if differences.any() else None,
     )
