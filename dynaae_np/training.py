@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dynaae_np.agent import Agent, Domain
-from dynaae_np.cloning import (
+from dynaae_np.agents.agent import Agent, Domain
+from dynaae_np.agents.cloning import (
     CloningSettings,
     Demonstrations,
     compute_min_skill_score,
@@ -15,6 +15,7 @@ from dynaae_np.cloning import (
     fit_source_with_cloning,
     split_demonstrations,
 )
+from dynaae_np.agents.perturbation import AdversarialPerturbation
 from dynaae_np.config import Config
 from dynaae_np.files import prefix_errors
 from dynaae_np.logs import (
@@ -29,7 +30,6 @@ from dynaae_np.logs import (
     select_columns_by_name,
     validate_row_shape,
 )
-from dynaae_np.perturbation import AdversarialPerturbation
 from dynaae_np.poster.engine.training import downsample_loss_history
 from dynaae_np.poster.networks import init_autoencoder, init_shared_networks
 from dynaae_np.poster.stages import fit_policy, fit_source, fit_target_with_restarts, format_verdict

@@ -14,10 +14,11 @@ from dynaae_np.logs import (
     select_columns_by_name,
     validate_numeric_array,
 )
-from dynaae_np.map_serialization import deserialize_observation_map, serialize_observation_map
 from dynaae_np.mappings import ColumnMap, ObservationMap
 from dynaae_np.report import Report
-from dynaae_np.serialization import (
+from dynaae_np.stateful_map import StatefulMap
+from dynaae_np.storage.maps import deserialize_observation_map, serialize_observation_map
+from dynaae_np.storage.serialization import (
     TRANSLATOR_FILE,
     deserialize_names,
     deserialize_record,
@@ -27,7 +28,6 @@ from dynaae_np.serialization import (
     serialize_record,
     write_model_file,
 )
-from dynaae_np.stateful_map import StatefulMap
 from dynaae_np.types import Array, FilePath
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ class Translator:
         Returns:
             A report like that of `align`. Read its `aligned`: a failure raises no error.
         """
-        from dynaae_np.revalidation import validate_translator  # it imports this module
+        from dynaae_np.translation.revalidation import validate_translator  # it imports this module
 
         return validate_translator(
             self, source, target, seed=seed, policy=policy, settings=settings
@@ -149,7 +149,7 @@ class Translator:
 
     def export_onnx(self, path: FilePath) -> None:
         """Write both maps and the column names as an ONNX model. Needs the `onnx` extra."""
-        from dynaae_np.onnx_export import write_onnx_model
+        from dynaae_np.storage.onnx_export import write_onnx_model
 
         column_names = {
             "names": self.names,

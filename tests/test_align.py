@@ -11,7 +11,7 @@ from dynaae_np.alignment.settings import (
     MomentMatchingSettings,
     Thresholds,
 )
-from dynaae_np.map_conversion import get_map_type
+from dynaae_np.translation.map_conversion import get_map_type
 from synthetic_systems import (
     REDUCED_SEARCH_SETTINGS,
     align_without_raising,

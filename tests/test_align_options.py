@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dynaae_np as dynaae
 from dynaae_np.alignment.settings import Thresholds
-from dynaae_np.map_conversion import get_map_type
 from dynaae_np.mappings import ColumnMap
+from dynaae_np.translation.map_conversion import get_map_type
 from synthetic_systems import (
     REDUCED_SEARCH_SETTINGS,
     SENSOR_GAINS,

@@ -19,7 +19,7 @@ from dynaae_np.gym.exploration import NoisyPolicy
 from dynaae_np.logs import fit_shared_action_encoder
 from dynaae_np.mappings import ColumnMap
 from dynaae_np.numerics.affine import AffineMap
-from dynaae_np.runs import measure_action_noise
+from dynaae_np.translation.runs import measure_action_noise
 from synthetic_systems import REDUCED_SEARCH_SETTINGS, get_codes, make_arm_transitions
 
 SETTINGS = replace(REDUCED_SEARCH_SETTINGS, calibration=CalibrationSettings(source_steps=3000))

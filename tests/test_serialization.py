@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dynaae_np as dynaae
-from dynaae_np.serialization import STORED_KEYS
+from dynaae_np.storage.serialization import STORED_KEYS
 from stateful_maps import SEEDS, make_stateful_case
 
 # Written by earlier releases. released-outputs.npz has the outputs of version 0.4.0 for them.

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dynaae_np as dynaae
-from dynaae_np.perturbation import AdversarialPerturbation, PerturbationSettings
+from dynaae_np.agents.perturbation import AdversarialPerturbation, PerturbationSettings
 from dynaae_np.poster import stages
 from dynaae_np.training import TrainingSettings, adapt_from_scratch, train
 from synthetic_systems import make_skewed_system

@@ -7,7 +7,7 @@ import pytest
 
 import dynaae_np as dynaae
 from dynaae_np.mappings import ColumnMap
-from dynaae_np.runs import translate_log
+from dynaae_np.translation.runs import translate_log
 from synthetic_systems import (
     REDUCED_SEARCH_SETTINGS,
     ArmPhysics,

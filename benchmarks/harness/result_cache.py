@@ -23,8 +23,8 @@ TRAINING_CODE = tuple(
         "logs",
         "experiments",
         "training.py",
-        "cloning.py",
-        "perturbation.py",
+        "agents/cloning.py",
+        "agents/perturbation.py",
         "config.py",
     )
 )

@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 
 import dynaae_np as dynaae
-from dynaae_np import output_paths
+from dynaae_np.agents.samples import get_samples_path
+from dynaae_np.cli import output_paths
 from dynaae_np.cli.advice import advise_target_flags, format_advice
 from dynaae_np.cli.known_columns import parse_known_columns
 from dynaae_np.config import Config
 from dynaae_np.files import prefix_errors
 from dynaae_np.logs import Transitions, validate_row_shape
 from dynaae_np.report import replace_unprintable
-from dynaae_np.samples import get_samples_path
 
 MIN_ACTION_VARIANCE = 1e-12  # keeps R^2 finite if the logged actions are constant
 

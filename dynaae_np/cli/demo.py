@@ -5,7 +5,7 @@ from argparse import Namespace
 from time import perf_counter
 
 import dynaae_np as dynaae
-from dynaae_np import output_paths
+from dynaae_np.cli import output_paths
 from dynaae_np.cli.commands import ExitCode, build_config
 from dynaae_np.config import Config
 from dynaae_np.experiments import digits, shifts

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from dynaae_np.domains import KnownColumns
 from dynaae_np.logs import Transitions
+from dynaae_np.translation.domains import KnownColumns
 
 
 def parse_known_columns(texts: Iterable[str], targets: Iterable[Transitions]) -> KnownColumns:

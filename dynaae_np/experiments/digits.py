@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynaae_np.agent import Agent
+from dynaae_np.agents.agent import Agent
 from dynaae_np.logs import Transitions
 from dynaae_np.poster.digits import (  # noqa: F401 (the task's whole interface is in this module)
     OPTIMAL_ACTIONS,

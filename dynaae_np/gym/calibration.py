@@ -12,7 +12,6 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from dynaae_np.align_options import validate_align_options, validate_integer, validate_optional_type
 from dynaae_np.alignment.problem import MapType
 from dynaae_np.alignment.settings import AlignmentSettings, CalibrationSettings
 from dynaae_np.alignment.validation.behavior import (
@@ -32,9 +31,19 @@ from dynaae_np.logs import (
 from dynaae_np.mappings import ColumnMap
 from dynaae_np.policies import Policy, make_flat_policy, validate_callable
 from dynaae_np.report import Report
-from dynaae_np.revalidation import assess_translator
-from dynaae_np.runs import MAX_POLICY_NOISE, measure_action_noise, measure_change, translate_log
-from dynaae_np.translation import Alignment, require_aligned, run_alignment
+from dynaae_np.translation.align import Alignment, require_aligned, run_alignment
+from dynaae_np.translation.options import (
+    validate_align_options,
+    validate_integer,
+    validate_optional_type,
+)
+from dynaae_np.translation.revalidation import assess_translator
+from dynaae_np.translation.runs import (
+    MAX_POLICY_NOISE,
+    measure_action_noise,
+    measure_change,
+    translate_log,
+)
 from dynaae_np.translator import Translator
 from dynaae_np.types import Generator
 

@@ -11,7 +11,6 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
-from dynaae_np.align_options import validate_integer
 from dynaae_np.files import validate_array_size
 from dynaae_np.gym.spaces import (
     convert_action,
@@ -23,6 +22,7 @@ from dynaae_np.gym.spaces import (
 )
 from dynaae_np.logs import Transitions
 from dynaae_np.policies import Policy, discard_policy_state, reset_policy, validate_callable
+from dynaae_np.translation.options import validate_integer
 
 MAX_EPISODE_STEPS = 100_000  # `mean_return` takes a longer episode for one that never ends
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from dynaae_np.agents.samples import get_samples_path, read_samples, stage_samples
 from dynaae_np.config import Config
 from dynaae_np.files import prefix_errors
 from dynaae_np.logs import (
@@ -23,8 +24,7 @@ from dynaae_np.mappings import NetworkMap
 from dynaae_np.poster.engine import forward
 from dynaae_np.poster.networks import predict_next_observations
 from dynaae_np.report import Report
-from dynaae_np.samples import get_samples_path, read_samples, stage_samples
-from dynaae_np.serialization import (
+from dynaae_np.storage.serialization import (
     AGENT_FILE,
     Entry,
     deserialize_action_encoder,

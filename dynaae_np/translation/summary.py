@@ -10,10 +10,15 @@ from dynaae_np.alignment.validation.checks import Checks, check_fit, run_checks
 from dynaae_np.alignment.validation.diagnoses import DiagnosisDetails, list_diagnoses
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.alignment.whitening import estimate_signal_subspace
-from dynaae_np.column_tables import Row, get_row_names, tabulate_actuators, tabulate_sensors
-from dynaae_np.domains import EncodedDomain, KnownColumns
-from dynaae_np.map_conversion import get_map_type, make_action_map
 from dynaae_np.report import Report
+from dynaae_np.translation.column_tables import (
+    Row,
+    get_row_names,
+    tabulate_actuators,
+    tabulate_sensors,
+)
+from dynaae_np.translation.domains import EncodedDomain, KnownColumns
+from dynaae_np.translation.map_conversion import get_map_type, make_action_map
 from dynaae_np.translator import Translator
 from dynaae_np.types import Array
 

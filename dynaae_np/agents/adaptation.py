@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from dynaae_np.agent import Agent, Domain
+from dynaae_np.agents.agent import Agent, Domain
+from dynaae_np.agents.perturbation import AdversarialPerturbation
 from dynaae_np.alignment.episodes import order_by_episode
 from dynaae_np.alignment.model_selection import select_alignment_map
 from dynaae_np.alignment.networks import compose_networks
@@ -23,21 +24,20 @@ from dynaae_np.alignment.validation.metrics import (
 )
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.config import Config
-from dynaae_np.domains import EncodedDomain, pair_actuators, pair_sensors
 from dynaae_np.logs import (
     Transitions,
     prepare_datasets,
 )
-from dynaae_np.map_conversion import complete_feature_map
 from dynaae_np.numerics.regression import fit_ridge_regression
-from dynaae_np.perturbation import AdversarialPerturbation
 from dynaae_np.poster import apply_dense_layer, forward
 from dynaae_np.poster.engine.training import downsample_loss_history
 from dynaae_np.poster.networks import apply_dynamics, encode_observations
 from dynaae_np.poster.stages import fit_target, fit_target_from_scratch
-from dynaae_np.summary import build_report, count_unmatched_sensors
 from dynaae_np.threads import limit_blas_threads
-from dynaae_np.translation import AlignmentError
+from dynaae_np.translation.align import AlignmentError
+from dynaae_np.translation.domains import EncodedDomain, pair_actuators, pair_sensors
+from dynaae_np.translation.map_conversion import complete_feature_map
+from dynaae_np.translation.summary import build_report, count_unmatched_sensors
 from dynaae_np.types import (
     Array,
     Generator,

@@ -2,7 +2,8 @@
 
 from dynaae_np.logs import ObservationScaler
 from dynaae_np.mappings import ColumnMap, LinearMap, NetworkMap, ObservationMap
-from dynaae_np.serialization import (
+from dynaae_np.stateful_map import PastColumns, StateEstimator, StatefulMap
+from dynaae_np.storage.serialization import (
     Entry,
     deserialize_action_encoder,
     deserialize_network,
@@ -10,7 +11,6 @@ from dynaae_np.serialization import (
     serialize_network,
     serialize_record,
 )
-from dynaae_np.stateful_map import PastColumns, StateEstimator, StatefulMap
 
 
 def serialize_observation_map(observation_map: ObservationMap | StatefulMap) -> Entry:

@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Rectangle
 
-from dynaae_np.agent import Agent, Domain
-from dynaae_np.column_figures import actuators, sensors
+from dynaae_np.agents.agent import Agent, Domain
+from dynaae_np.figures.columns import actuators, sensors
+from dynaae_np.figures.traces import signals
 from dynaae_np.files import open_atomically
 from dynaae_np.logs import Transitions
 from dynaae_np.poster.figures import (
@@ -26,7 +27,6 @@ from dynaae_np.poster.figures import (
     plot_loss_curves,
 )
 from dynaae_np.report import Report, replace_unprintable
-from dynaae_np.signal_figure import signals
 from dynaae_np.translator import Translator
 from dynaae_np.types import Array
 

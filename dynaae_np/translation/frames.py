@@ -11,11 +11,11 @@ from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.alignment.whitening import estimate_signal_subspace
-from dynaae_np.distances import query_policy
-from dynaae_np.domains import EncodedDomain
 from dynaae_np.logs import Transitions
-from dynaae_np.map_conversion import get_map_type
 from dynaae_np.policies import Policy
+from dynaae_np.translation.distances import query_policy
+from dynaae_np.translation.domains import EncodedDomain
+from dynaae_np.translation.map_conversion import get_map_type
 
 MIN_FRAME_STACK_AXES = 3  # height, width, and time or color
 

@@ -8,8 +8,8 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from dynaae_np.samples import get_samples_path
-from dynaae_np.serialization import (
+from dynaae_np.agents.samples import get_samples_path
+from dynaae_np.storage.serialization import (
     AGENT_FILE,
     SAMPLES_FILE,
     TRANSLATOR_FILE,
@@ -58,7 +58,7 @@ def validate_metrics_output(path: Path) -> None:
 
 def validate_onnx_output(path: Path) -> None:
     """Raise a ValueError unless an ONNX translator may be written to `path`."""
-    from dynaae_np.onnx_export import is_exported_translator
+    from dynaae_np.storage.onnx_export import is_exported_translator
 
     _validate_output(path, "an exported translator", is_exported_translator)
 

@@ -11,8 +11,8 @@ from dynaae_np.alignment.validation.metrics import (
     compute_image_error,
     compute_sensor_error,
 )
-from dynaae_np.domains import EncodedDomain
 from dynaae_np.policies import Policy
+from dynaae_np.translation.domains import EncodedDomain
 from dynaae_np.types import EPSILON, Array
 
 

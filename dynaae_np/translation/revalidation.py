@@ -14,16 +14,16 @@ from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.validation.given_map import validate_identity_map
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.config import Config
-from dynaae_np.domains import EncodedDomain, encode_domain, pair_actuators, pair_sensors
-from dynaae_np.frame_translation import convert_frame_result, is_frame_problem, make_frame_problem
 from dynaae_np.logs import Transitions, prepare_datasets, validate_row_shape
-from dynaae_np.map_conversion import get_map_type
 from dynaae_np.policies import Policy, make_flat_policy
 from dynaae_np.report import Report
-from dynaae_np.runs import SourceRuns, translate_log
 from dynaae_np.stateful_map import StatefulMap
 from dynaae_np.threads import limit_blas_threads
-from dynaae_np.translation import Alignment, Logs, encode_source, make_problem
+from dynaae_np.translation.align import Alignment, Logs, encode_source, make_problem
+from dynaae_np.translation.domains import EncodedDomain, encode_domain, pair_actuators, pair_sensors
+from dynaae_np.translation.frames import convert_frame_result, is_frame_problem, make_frame_problem
+from dynaae_np.translation.map_conversion import get_map_type
+from dynaae_np.translation.runs import SourceRuns, translate_log
 from dynaae_np.translator import Translator
 from dynaae_np.types import Generator
 

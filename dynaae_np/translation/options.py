@@ -7,7 +7,6 @@ from typing import Any
 from dynaae_np.alignment.problem import MapType
 from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.config import Config
-from dynaae_np.domains import KnownColumns, validate_known_columns
 from dynaae_np.files import prefix_errors
 from dynaae_np.logs import (
     Transitions,
@@ -15,6 +14,7 @@ from dynaae_np.logs import (
     get_action_names,
 )
 from dynaae_np.policies import Policy, make_flat_policy
+from dynaae_np.translation.domains import KnownColumns, validate_known_columns
 from dynaae_np.translator import Translator
 
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from dynaae_np.column_figures import (
+from dynaae_np.figures.columns import (
     HEADER_HEIGHT,
     add_header,
     format_name,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dynaae_np.serialization import (
+from dynaae_np.storage.serialization import (
     SAMPLES_FILE,
     Entry,
     has_content,

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dynaae_np.agents.perturbation import AdversarialPerturbation
 from dynaae_np.config import Config
 from dynaae_np.logs import ActionEncoder
-from dynaae_np.perturbation import AdversarialPerturbation
 from dynaae_np.poster import Adam, forward, minimize_adam
 from dynaae_np.poster.networks import encode_observations, sample_latents
 from dynaae_np.poster.objectives import compute_cloning_loss, compute_source_loss

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dynaae_np.align_options import reorder_target_columns, validate_align_options
 from dynaae_np.alignment.frames.selection import select_frame_map
 from dynaae_np.alignment.model_selection import select_alignment_map
 from dynaae_np.alignment.problem import AlignmentProblem, MapType
@@ -14,37 +13,38 @@ from dynaae_np.alignment.sampling import select_policy_states
 from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.config import Config
-from dynaae_np.distances import make_distance_function
-from dynaae_np.domains import (
+from dynaae_np.logs import (
+    Transitions,
+    fit_shared_action_encoder,
+    prepare_datasets,
+)
+from dynaae_np.mappings import ObservationMap
+from dynaae_np.policies import Policy, make_flat_policy
+from dynaae_np.report import replace_unprintable
+from dynaae_np.stateful_map import StatefulMap
+from dynaae_np.threads import limit_blas_threads
+from dynaae_np.translation.distances import make_distance_function
+from dynaae_np.translation.domains import (
     EncodedDomain,
     KnownColumns,
     encode_domain,
     pair_actuators,
     pair_sensors,
 )
-from dynaae_np.frame_translation import convert_frame_result, is_frame_problem, make_frame_problem
-from dynaae_np.logs import (
-    Transitions,
-    fit_shared_action_encoder,
-    prepare_datasets,
-)
-from dynaae_np.map_conversion import (
+from dynaae_np.translation.frames import convert_frame_result, is_frame_problem, make_frame_problem
+from dynaae_np.translation.map_conversion import (
     convert_to_initial_map,
     make_action_map,
     make_observation_map,
 )
-from dynaae_np.mappings import ObservationMap
-from dynaae_np.policies import Policy, make_flat_policy
-from dynaae_np.report import replace_unprintable
-from dynaae_np.runs import SourceRuns, measure_change, translate_log
-from dynaae_np.stateful_map import StatefulMap
-from dynaae_np.summary import build_report, count_unmatched_sensors
-from dynaae_np.threads import limit_blas_threads
+from dynaae_np.translation.options import reorder_target_columns, validate_align_options
+from dynaae_np.translation.runs import SourceRuns, measure_change, translate_log
+from dynaae_np.translation.summary import build_report, count_unmatched_sensors
 from dynaae_np.translator import Translator
 from dynaae_np.types import Generator
 
 if TYPE_CHECKING:
-    from dynaae_np.agent import Agent
+    from dynaae_np.agents.agent import Agent
 
 MAX_INHERITED_CHANGE = 0.1  # in standard deviations; a run says little of a map farther than this
 

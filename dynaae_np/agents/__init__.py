@@ -1,0 +1,1 @@
+"""A cloned policy with its networks, and `adapt`."""
