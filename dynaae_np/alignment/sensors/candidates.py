@@ -67,14 +67,16 @@ def _list_wirings(
 
     # Actuators are searched even if they may not move, so that no sensor takes a motor's blame.
     options = {problem.map_actions, problem.actuators is not None}
+    results = [search.list_wirings(moves_actuators, rng) for moves_actuators in sorted(options)]
+    if problem.map_actions:  # a one-sided behavior can hide a mirror image from every start
+        _, best = results[0][0]
+        results.append(search.list_wirings(True, rng, excluded=best))
     ranked = []
-    for moves_actuators in sorted(options):
-        solutions = search.list_wirings(moves_actuators, rng)
-        max_cost = MAX_COST_RATIO * solutions[0][0]
+    for solutions in results:
         ranked += [
             (cost, wiring)
             for index, (cost, wiring) in enumerate(solutions)
-            if cost <= max_cost or index < MIN_WIRING_COUNT
+            if cost <= MAX_COST_RATIO * solutions[0][0] or index < MIN_WIRING_COUNT
         ]
     ranked.sort(key=lambda pair: pair[0])
     if search.is_sensor_missing:  # the first wiring says which, so prefer a tie that moves nothing

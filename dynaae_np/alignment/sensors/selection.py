@@ -13,14 +13,13 @@ from dynaae_np.alignment.sampling import find_similar_behavior
 from dynaae_np.alignment.sensors.wiring import Wiring, changes_far_less, is_layout_kept
 from dynaae_np.alignment.source_model import SourceModel
 from dynaae_np.alignment.transitions import MidpointTransitions
-from dynaae_np.alignment.validation.ambiguity import compute_correlation_margins
+from dynaae_np.alignment.validation.ambiguity import MIN_ROUGH_MARGIN, compute_correlation_margins
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.linalg import compute_rms
 from dynaae_np.types import EPSILON, Array, Generator
 
 SCREENING_ROWS = 600  # enough to tell a symmetry of the dynamics from a wrong wiring
 PLAUSIBILITY_ROWS = 2000  # enough to estimate a correlation
-MIN_ROUGH_MARGIN = 0.5  # in nats; rough gains separate even mirror images by this much
 MAX_CORRELATION_MARGIN = 3  # over chance; a wiring that is this far behind is no symmetry
 MAX_FINALIST_COUNT = 6  # each is refitted
 MIN_PREDICTION_CORRELATION = 0.6  # other physics stay above this, and mixed sensors below

@@ -81,9 +81,22 @@ class WiringSearch:
             for log in logs
         ]
 
-    def list_wirings(self, moves_actuators: bool, rng: Generator) -> list[tuple[float, Wiring]]:
-        """Return the local minima of the statistics' mismatch, by increasing cost."""
+    def list_wirings(
+        self, moves_actuators: bool, rng: Generator, excluded: Wiring | None = None
+    ) -> list[tuple[float, Wiring]]:
+        """Return the local minima of the statistics' mismatch, by increasing cost.
+
+        Args:
+            moves_actuators: Whether the actuators may have another order and other signs.
+            rng: The source of the starts.
+            excluded: A wiring from which each actuator must differ, unless it is known.
+        """
         allowed = self._list_allowed_pairs(moves_actuators)
+        if excluded is not None:
+            inputs, signs = (array[self.feature_count :] for array in excluded)
+            block = allowed[:, -len(inputs) :, -len(inputs) :]
+            is_free = block.sum(axis=(0, 1)) > 1
+            block[(signs < 0).astype(int)[is_free], inputs[is_free], is_free] = False
         source, target = self.statistics
         options = self.problem.settings.graduated_assignment
         if not self.is_sensor_missing:

@@ -27,6 +27,8 @@ from dynaae_np.numerics.regression import fit_ridge_regression
 from dynaae_np.poster import forward
 from dynaae_np.types import EPSILON, Array, Generator
 
+MIN_ROUGH_MARGIN = 0.5  # in nats; rough gains separate even mirror images by this much
+
 
 def measure_ambiguity(
     source: SourceModel,
@@ -71,7 +73,12 @@ def measure_ambiguity(
 
         states = [each.apply_map(fit.space.to_states) for each in (best, other)]
         states = [replace(each, deltas=each.deltas + noise) for each in states]
-        ratios = [compare_costs(source, problem, *states).ratio]
+        comparison = compare_costs(source, problem, *states)
+        if has_other_actuators and not correlation_ratio:  # a controller's moments are uncertain
+            comparison = comparison._replace(
+                chance_level=comparison.chance_level + MIN_ROUGH_MARGIN
+            )
+        ratios = [comparison.ratio]
         # Other actuators that tie in the dynamics show interchangeable limbs. The search may have
         # missed their exact symmetries, so the tie stands unless a known column rules those out.
         if has_known_columns or not has_other_actuators:
