@@ -73,11 +73,13 @@ def _align_state_sensors(
     is_aligned = run_checks(dense.metrics, problem.settings.thresholds).is_aligned
     if is_aligned and _may_hide_mixing(sensor_fit, sparse):
         return dense
+    if dense.metrics.discrepancy is None:  # a network can absorb any physics, so it proves nothing
+        return dense if is_aligned or sensor_fit.model.has_spare_sensors else sparse
     max_discrepancy = max(
         MAX_REMAINING_MISFIT * sensor_fit.fit.discrepancy,
         problem.settings.thresholds.max_discrepancy,
     )
-    return dense if (dense.metrics.discrepancy or 0) <= max_discrepancy else sparse
+    return dense if dense.metrics.discrepancy <= max_discrepancy else sparse
 
 
 def _may_hide_mixing(sensor_fit: SensorFit, result: AlignmentResult) -> bool:
@@ -89,8 +91,9 @@ def _may_hide_mixing(sensor_fit: SensorFit, result: AlignmentResult) -> bool:
     model, fit = sensor_fit.model, sensor_fit.fit
     weights, _ = fit.candidate.network[0]
     has_terms = np.count_nonzero(weights) > len(model.measured)
-    has_spares = len(model.target_roles.physical) > len(model.measured)
-    is_flexible = has_terms or (has_spares and result.metrics.action_difference is not None)
+    is_flexible = has_terms or (
+        model.has_spare_sensors and result.metrics.action_difference is not None
+    )
     return bool(is_flexible) and EntryKind.SENSOR_GAIN not in fit.unchanged_kinds
 
 
@@ -106,9 +109,8 @@ def _may_be_mixed(
         return False
     if sparse.faulty_column is not None:  # a network would only hide that fault
         return False
-    has_spare_sensors = len(model.target_roles.physical) > len(model.measured)
     has_misfit = not check_fit(sparse.metrics, settings.thresholds).has_passed
-    has_misfit |= has_spare_sensors and not is_adequate(sensor_fit.fit, problem)
+    has_misfit |= model.has_spare_sensors and not is_adequate(sensor_fit.fit, problem)
     return has_misfit or _may_hide_mixing(sensor_fit, sparse)
 
 

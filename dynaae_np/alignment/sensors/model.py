@@ -48,6 +48,11 @@ class SensorModel:
         """Whether no map of a single observation inverts the model."""
         return bool(self.delay > 0 or len(self.missing) or self.memories.any())
 
+    @property
+    def has_spare_sensors(self) -> bool:
+        """Whether the target has more physical sensors than the map reads."""
+        return len(self.target_roles.physical) > len(self.measured)
+
     def degrade_log(self, log: MidpointTransitions, rng: Generator) -> MidpointTransitions:
         """Filter a time-ordered log of the source, and add noise, as the target's sensors do."""
         if self.memories.any():

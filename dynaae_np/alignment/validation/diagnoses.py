@@ -196,7 +196,15 @@ def list_diagnoses(
     # A misfit or an error that a cause accounts for says nothing more.
     symptoms = (DiagnosisCode.DYNAMICS_MISMATCH, DiagnosisCode.IMPRECISE) if causes else ()
     failures = [each for each in failures if each["code"] not in symptoms]
-    faults = [each for each in failures if each["code"] == DiagnosisCode.SENSOR_FAULT]
+    fault_limits = {
+        "jump_size": limits.max_jump_size,
+        "clock_speed_error": limits.max_clock_speed_error,
+    }
+    faults = [
+        _explain_check(Check(value / limit, name, limit), metrics, details)
+        for name, limit in fault_limits.items()
+        if (value := getattr(metrics, name) or 0) > limit
+    ]
     diagnoses: dict[str, dict[str, Any]] = {}
     for diagnosis in faults + causes + failures:
         diagnoses.setdefault(diagnosis["code"], diagnosis)

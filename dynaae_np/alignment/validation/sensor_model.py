@@ -18,6 +18,7 @@ from dynaae_np.types import Array, Generator
 
 PHYSICS_TOLERANCE = 0.25  # of a delta; softer servos stay below it, and another rate does not
 MAX_SPARSE_DISCREPANCY = 0.5  # in nats; unchanged sensors may leave this much each
+MAX_FILTER_DISCREPANCY = 1  # in nats; without noise, the error of one filter's memory leaves it
 MEMORY_TOLERANCE = 0.25  # two logs of one filter give memories that differ by less
 
 
@@ -41,6 +42,7 @@ def validate_sensor_fit(
     is_trusted = sensor_fit.is_anchored and is_searched
     tolerance = PHYSICS_TOLERANCE * is_trusted
     max_discrepancy = MAX_SPARSE_DISCREPANCY * (len(model.measured) if is_trusted else 1)
+    max_discrepancy += MAX_FILTER_DISCREPANCY * np.count_nonzero(model.memories)
     result = validate_fitted_map(
         source, problem, kind, fit, problem.split.validation, rng, tolerance
     )
@@ -49,7 +51,7 @@ def validate_sensor_fit(
     if abs(clock.factor - 1) > logged.settings.thresholds.max_clock_speed_error:
         result = replace(result, faulty_column=clock.target_column)
     result = replace(result, sensor_model=model, is_assumed=is_assumed).with_metrics(
-        discrepancy_ratio=fit.discrepancy / max_discrepancy,
+        discrepancy_ratio=float(fit.discrepancy / max_discrepancy),
         clock_speed_error=abs(clock.factor - 1),
         action_delay=None if is_compensated else model.delay or None,
     )
