@@ -7,33 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 import dynaae_np as dynaae
-from dynaae_np.alignment.settings import (
-    AlignmentSettings,
-    DynamicsSettings,
-    EstimationSettings,
-    LinearSearchSettings,
-    MetricSettings,
-    MLPSettings,
-    PredictionErrorSettings,
-    SplineSettings,
-    TrainingSettings,
-)
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.types import TransitionBatch
 
 SHORT_TRAINING_CONFIG = dynaae.Config(
     source_steps=250, width=48, encoder_width=48, cloning_batch=64
-)
-# For small systems, whose outcome needs neither many restarts nor a trained nonlinear map.
-REDUCED_SEARCH_SETTINGS = AlignmentSettings(
-    training=TrainingSettings(hidden_size=32, batch_size=128, steps_per_sqrt_row=10),
-    dynamics=DynamicsSettings(hidden_layer_count=2),
-    prediction_error=PredictionErrorSettings(noise_estimation_rows=500, fisher_sample_size=500),
-    estimation=EstimationSettings(rough_start_rows=1000, reference_rows=2000),
-    metrics=MetricSettings(fine_tune_step_fraction=0.1),
-    linear_search=LinearSearchSettings(random_restart_parameter_budget=20),
-    mlp=MLPSettings(restart_count=1, restart_step_fraction=0.01, final_step_fraction=0.04),
-    spline=SplineSettings(step_fraction=0.01),
 )
 MIXING = np.random.default_rng(5).standard_normal((3, 8))
 EPISODE_LENGTH = 50
@@ -199,10 +177,10 @@ def transform_actions(transitions, matrix, offset=0):
     return dynaae.Transitions(observations, actions @ matrix + offset, next_observations)
 
 
-def align_without_raising(source, target, settings=REDUCED_SEARCH_SETTINGS, **options):
+def align_without_raising(source, target, **options):
     """Return the translator of `align`, whether or not it passes validation."""
     try:
-        return dynaae.align(source, target, settings=settings, **options)
+        return dynaae.align(source, target, **options)
     except dynaae.AlignmentError as error:
         return error.translator
 

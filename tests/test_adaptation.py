@@ -14,7 +14,6 @@ from dynaae_np.experiments import digits
 from dynaae_np.experiments.shifts import edges, invert
 from synthetic_systems import (
     MIXING,
-    REDUCED_SEARCH_SETTINGS,
     SHORT_TRAINING_CONFIG,
     get_arrays,
     get_codes,
@@ -32,7 +31,7 @@ def train_briefly(transitions, optimal_actions, seed=0, **config_changes):
 
 
 def adapt_briefly(agent, target, **options):
-    return dynaae.adapt(agent, target, settings=REDUCED_SEARCH_SETTINGS, **options)
+    return dynaae.adapt(agent, target, **options)
 
 
 def mix_sensors(states):

@@ -1,19 +1,14 @@
 """`align`, from end to end, on small systems."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import dynaae_np as dynaae
 from dynaae_np.alignment.settings import (
-    LinearSearchSettings,
-    MomentMatchingSettings,
     Thresholds,
 )
 from dynaae_np.translation.map_conversion import get_map_type
 from synthetic_systems import (
-    REDUCED_SEARCH_SETTINGS,
     align_without_raising,
     compute_arm_errors,
     get_codes,
@@ -24,13 +19,13 @@ from synthetic_systems import (
 )
 
 
-def run_alignment(observe=observe_linear_mixture, settings=REDUCED_SEARCH_SETTINGS, **arm_options):
+def run_alignment(observe=observe_linear_mixture, **arm_options):
     """Return the translator, rejected or not, and the greatest RMS error of any state dimension."""
     sources = [simulate_arm(100, **arm_options | {"is_expert": False})]
     if arm_options.get("is_expert"):
         sources.append(simulate_arm(100, **arm_options))
     target = simulate_arm(101, observe, **arm_options)
-    translator = align_without_raising(sources, target, settings)
+    translator = align_without_raising(sources, target)
     return translator, compute_arm_errors(translator, observe, **arm_options).max()
 
 
@@ -96,13 +91,8 @@ def test_statistics_decide_a_sign_on_which_the_dynamics_tie():
     assert np.array_equal(np.sign(weights), np.diag(signs))
 
 
-def test_reflection_restart_detects_sign_ambiguity():
-    single_initial_map = replace(
-        REDUCED_SEARCH_SETTINGS,
-        linear_search=LinearSearchSettings(random_restart_parameter_budget=0),
-        moment_matching=MomentMatchingSettings(min_reflection_distance=np.inf),
-    )
-    translator, _ = run_alignment(settings=single_initial_map, has_goal=True)
+def test_goal_of_either_sign_is_ambiguous():
+    translator, _ = run_alignment(has_goal=True)
     assert not translator.report.aligned and translator.report.measures["ambiguity"] > 1
     assert "ambiguous" in get_codes(translator.report)
 

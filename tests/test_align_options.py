@@ -11,11 +11,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dynaae_np as dynaae
-from dynaae_np.alignment.settings import Thresholds
+from dynaae_np.alignment.settings import AlignmentSettings, Thresholds
 from dynaae_np.mappings import ColumnMap
 from dynaae_np.translation.map_conversion import get_map_type
 from synthetic_systems import (
-    REDUCED_SEARCH_SETTINGS,
     SENSOR_GAINS,
     SENSOR_ORDER,
     ArmPhysics,
@@ -229,7 +228,7 @@ def test_policy_bias_omits_sensor_noise_and_rejects_a_linear_map():
         readings = observe_linear_mixture(inputs)
         return readings + inputs.rng.normal(0, 0.01, readings.shape)
 
-    settings = replace(REDUCED_SEARCH_SETTINGS, thresholds=Thresholds(max_policy_bias=1e-4))
+    settings = AlignmentSettings(thresholds=Thresholds(max_policy_bias=1e-4))
     report = align_to_source(simulate_arm(101, observe), settings=settings).report
     assert report.measures["policy_bias"] < report.measures["policy_error"] < 0.18
     assert get_codes(report) == ["imprecise"]

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Dict
 import dynaae_np as dynaae
 from arm_environments import example, get_source_logs, make_noisy_policy, measure_kept_return
 from dynaae_np import gym
-from dynaae_np.alignment.settings import CalibrationSettings
+from dynaae_np.alignment.settings import AlignmentSettings, CalibrationSettings
 from dynaae_np.alignment.validation.behavior import (
     compute_initial_state_offset,
     compute_termination_ratio,
@@ -20,9 +20,9 @@ from dynaae_np.logs import fit_shared_action_encoder
 from dynaae_np.mappings import ColumnMap
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.translation.runs import measure_action_noise
-from synthetic_systems import REDUCED_SEARCH_SETTINGS, get_codes, make_arm_transitions
+from synthetic_systems import get_codes, make_arm_transitions
 
-SETTINGS = replace(REDUCED_SEARCH_SETTINGS, calibration=CalibrationSettings(source_steps=3000))
+SETTINGS = AlignmentSettings(calibration=CalibrationSettings(source_steps=3000))
 MAX_STEPS = 3000
 
 
@@ -196,7 +196,7 @@ def test_noise_of_the_policys_log_is_recovered(env, policy, rng):
 
 
 def test_termination_ratio_needs_flags_in_both_logs():
-    assert compute_termination_ratio(None, np.ones(50, bool), CalibrationSettings()) is None
+    assert compute_termination_ratio(None, np.ones(50, bool)) is None
 
 
 @pytest.mark.parametrize(
@@ -206,7 +206,7 @@ def test_termination_ratio_needs_flags_in_both_logs():
 def test_termination_ratio_allows_for_chance_in_both_directions(counts, is_different):
     source_flags = np.arange(20_000) < counts[0]
     target_flags = np.arange(3000) < counts[1]
-    ratio = compute_termination_ratio(source_flags, target_flags, CalibrationSettings())
+    ratio = compute_termination_ratio(source_flags, target_flags)
     assert (ratio > 1.5) == is_different
 
 
@@ -218,12 +218,12 @@ def make_short_episodes(seed):
 def test_initial_state_offset_needs_rows_that_form_episodes():
     source = make_short_episodes(0)
     unlinked = replace(source, is_initial=np.ones(len(source), bool))
-    assert compute_initial_state_offset([unlinked], source, SETTINGS) is None
+    assert compute_initial_state_offset([unlinked], source) is None
 
 
 def test_initial_state_offset_counts_only_a_shift_beyond_chance():
     source, target = make_short_episodes(0), make_short_episodes(1)
-    assert compute_initial_state_offset([source], target, SETTINGS) == 0
+    assert compute_initial_state_offset([source], target) == 0
     shifted = target.apply_map(AffineMap.from_arrays(np.eye(4), np.array([0, 0, 0.8, 0])))
-    assert compute_initial_state_offset([source], shifted, SETTINGS) == pytest.approx(0.8, abs=0.15)
-    assert compute_initial_state_offset([source], shifted.select_rows(slice(5)), SETTINGS) is None
+    assert compute_initial_state_offset([source], shifted) == pytest.approx(0.8, abs=0.15)
+    assert compute_initial_state_offset([source], shifted.select_rows(slice(5))) is None

@@ -9,7 +9,6 @@ import dynaae_np as dynaae
 from dynaae_np.mappings import ColumnMap
 from dynaae_np.translation.runs import translate_log
 from synthetic_systems import (
-    REDUCED_SEARCH_SETTINGS,
     ArmPhysics,
     align_without_raising,
     get_arrays,
@@ -28,11 +27,11 @@ ACTION_MATRIX = np.array([[0, -1], [1, 0]])
 
 @pytest.fixture(scope="module")
 def translator():
-    return dynaae.align(SOURCE, TARGET, settings=REDUCED_SEARCH_SETTINGS)
+    return dynaae.align(SOURCE, TARGET)
 
 
 def validate_on_source(translator, target):
-    return translator.validate(SOURCE, target, settings=REDUCED_SEARCH_SETTINGS)
+    return translator.validate(SOURCE, target)
 
 
 def test_new_log_passes_and_the_translator_is_unchanged(translator):
@@ -97,7 +96,7 @@ def test_changed_control_rate_is_diagnosed(translator):
     source = simulate_arm(100, physics=ArmPhysics(motor_strength=1))
     physics = ArmPhysics(motor_strength=1, substep_count=2)
     target = simulate_arm(103, observe_scaled_permutation, physics=physics)
-    report = translator.validate(source, target, settings=REDUCED_SEARCH_SETTINGS)
+    report = translator.validate(source, target)
     assert not report.aligned and get_codes(report) == ["time_step_mismatch"]
 
 

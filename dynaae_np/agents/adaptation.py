@@ -17,7 +17,7 @@ from dynaae_np.alignment.refinement import (
     back_translate_observations,
     refine_encoder,
 )
-from dynaae_np.alignment.settings import AlignmentSettings, DecoderSettings
+from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.validation.checks import run_checks
 from dynaae_np.alignment.validation.metrics import (
     compute_action_disagreement,
@@ -46,6 +46,11 @@ from dynaae_np.types import (
     NetworkParameters,
     TransitionBatch,
 )
+
+RIDGE = 1e-4  # hidden units may be inactive or collinear
+BACK_TRANSLATION_RIDGE = 1e-3  # the map's outputs may be collinear
+PERTURBATION_STRENGTH = 0.8  # the encoder must generalize from inexact pairs
+REFIT_ROWS = 2000  # many times the inputs of an output layer
 
 
 @limit_blas_threads
@@ -94,7 +99,7 @@ def adapt(
     target_domain = EncodedDomain.from_logs(
         [target], agent.actions, config.features, settings.sampling, rng
     )
-    source_domain = _get_source_domain(agent, settings)
+    source_domain = _get_source_domain(agent)
     problem = AlignmentProblem(
         source_domain.datasets,
         target_domain.datasets,
@@ -146,7 +151,7 @@ def adapt(
         networks["translator"] = result.candidate.network
     adapted = make_target_agent(networks)
     result = _measure_policy_disagreement(adapted, result, problem.split.validation.observations)
-    unmatched_count = count_unmatched_sensors(result, source_domain, target_domain, {}, settings)
+    unmatched_count = count_unmatched_sensors(result, source_domain, target_domain, {})
     report = build_report(
         adapted.translate,
         result.with_metrics(unmatched_sensor_count=unmatched_count),
@@ -164,9 +169,9 @@ def adapt(
     return adapted
 
 
-def _get_source_domain(agent: Agent, settings: AlignmentSettings) -> EncodedDomain:
+def _get_source_domain(agent: Agent) -> EncodedDomain:
     logs = [Transitions(*sample) for sample in agent.samples]
-    datasets = [order_by_episode(log, settings.sampling) for log in logs]
+    datasets = [order_by_episode(log) for log in logs]
     domain = agent.source_domain
     names = domain.names, agent.action_names
     return EncodedDomain(datasets, domain.space, agent.actions, *names, domain.space.is_vector)
@@ -199,12 +204,12 @@ def _initialize_from_alignment(
         validation_observations = problem.split.validation.observations
         source_observations = np.vstack([sample.observations for sample in agent.samples])
         source_latents, _ = encode_observations(agent.source_domain.networks, source_observations)
-        ridge = settings.refinement.back_translation_ridge
+        ridge = BACK_TRANSLATION_RIDGE
         inputs = back_translate_observations(
             result.candidate.network, observations, source_observations, ridge
         )
         source = BackTranslations(inputs, source_latents)
-        strength = settings.refinement.perturbation_strength
+        strength = PERTURBATION_STRENGTH
         perturb = AdversarialPerturbation(observations, rng, strength=strength)
         encoder = refine_encoder(
             encoder,
@@ -216,17 +221,15 @@ def _initialize_from_alignment(
             settings,
             rng,
         )
-    decoders = _refit_decoders(
-        agent, encoder, problem.split.all_but_validation.batch, settings.decoder
-    )
+    decoders = _refit_decoders(agent, encoder, problem.split.all_but_validation.batch)
     return {"encoder": encoder, **decoders}
 
 
 def _refit_decoders(
-    agent: Agent, encoder: MLPParameters, batch: TransitionBatch, settings: DecoderSettings
+    agent: Agent, encoder: MLPParameters, batch: TransitionBatch
 ) -> NetworkParameters:
     """Return the source's decoders, with output layers regressed on the target's features."""
-    observations, actions, next_observations = batch.select_rows(slice(settings.refit_rows))
+    observations, actions, next_observations = batch.select_rows(slice(REFIT_ROWS))
     latents, _ = encode_observations({"encoder": encoder}, observations)
     prediction_codes = apply_dynamics(agent.shared, latents, actions)
 
@@ -234,7 +237,7 @@ def _refit_decoders(
         hidden_layers = agent.source_domain.networks[name][:-1]
         for weights, bias in hidden_layers:
             inputs = apply_dense_layer(inputs, weights, bias, True)
-        return [*hidden_layers, fit_ridge_regression(inputs, outputs, settings.ridge)]
+        return [*hidden_layers, fit_ridge_regression(inputs, outputs, RIDGE)]
 
     if "next_decoder" in agent.source_domain.networks:
         return {

@@ -7,13 +7,18 @@ import numpy as np
 
 from dynaae_np.alignment.dynamics_network import apply_dynamics_network, compute_student_t_loss
 from dynaae_np.alignment.networks import compute_step_count, train_networks
-from dynaae_np.alignment.settings import AlignmentSettings
+from dynaae_np.alignment.settings import TrainingSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.linalg import compute_matrix_power
-from dynaae_np.numerics.robust import fit_robust_regression
+from dynaae_np.numerics.robust import DEGREES_OF_FREEDOM, fit_robust_regression
 from dynaae_np.poster import init_mlp
 from dynaae_np.types import EPSILON, Array, Generator, LossTerms, MLPParameters, NetworkParameters
+
+HIDDEN_LAYER_COUNT = 3  # contacts need depth
+RELATIVE_VARIANCE_FLOOR = 1e-5  # of the mean squared delta; keeps likelihoods finite
+MIN_RELATIVE_VARIANCE = 1e-3  # its inverse is the maximum; prevents overflow in exp
+SYNTHETIC_ROW_FRACTION = 0.1  # enough to shape extrapolation without biasing the fit
 
 
 @dataclass(frozen=True)
@@ -65,26 +70,24 @@ class DynamicsModel:
 
 
 def fit_dynamics_model(
-    transitions: MidpointTransitions, settings: AlignmentSettings, rng: Generator
+    transitions: MidpointTransitions, settings: TrainingSettings, rng: Generator
 ) -> DynamicsModel:
     """Fit the linear part by robust regression, and then train the network on its residuals.
 
     Args:
         transitions: Transitions between states of dimension d.
-        settings: Its `dynamics`, `student_t` and `training` parts are used.
+        settings: The size and the training of the network.
         rng: The source of the initial weights and the minibatches.
 
     Returns:
         The trained model.
     """
-    relative_floor = settings.dynamics.relative_variance_floor
+    relative_floor = RELATIVE_VARIANCE_FLOOR
     variance_floor = relative_floor * float(np.mean(transitions.deltas**2) + relative_floor)
     inputs = np.hstack([transitions.midpoints, transitions.actions])
-    linear_map, residual_fit = fit_robust_regression(
-        inputs, transitions.deltas, variance_floor, settings.student_t
-    )
+    linear_map, residual_fit = fit_robust_regression(inputs, transitions.deltas, variance_floor)
 
-    hidden_sizes = [settings.training.hidden_size] * settings.dynamics.hidden_layer_count
+    hidden_sizes = [settings.hidden_size] * HIDDEN_LAYER_COUNT
     network = init_mlp([inputs.shape[1], *hidden_sizes, 2 * transitions.dimension], rng)
     output_weights, _ = network[-1]
     output_weights[:] = 0  # training starts from the linear model
@@ -94,7 +97,7 @@ def fit_dynamics_model(
         network=network,
         residual_scale=compute_matrix_power(residual_fit.scatter, 0.5).astype(np.float32),
         variance_floor=variance_floor,
-        min_relative_variance=settings.dynamics.min_relative_variance,
+        min_relative_variance=MIN_RELATIVE_VARIANCE,
     )
     return train_dynamics_network(model, transitions, settings, rng)
 
@@ -102,7 +105,7 @@ def fit_dynamics_model(
 def train_dynamics_network(
     model: DynamicsModel,
     transitions: MidpointTransitions,
-    settings: AlignmentSettings,
+    settings: TrainingSettings,
     rng: Generator,
     *,
     step_fraction: float = 1,
@@ -113,20 +116,20 @@ def train_dynamics_network(
     Args:
         model: The model to start from, which is not modified.
         transitions: Transitions between states of dimension d.
-        settings: Its `dynamics`, `student_t` and `training` parts are used.
+        settings: The size and the training of the network.
         rng: The source of the synthetic rows and the minibatches.
         step_fraction: The fraction of a full training to run.
-        learning_rate_scale: The factor on `settings.training.learning_rate`.
+        learning_rate_scale: The factor on `settings.learning_rate`.
 
     Returns:
         A model with the trained network.
     """
     inputs = np.hstack([transitions.midpoints, transitions.actions])
     targets = (transitions.deltas - model.linear_map(inputs)) @ np.linalg.inv(model.residual_scale)
-    synthetic_count = int(settings.dynamics.synthetic_row_fraction * len(transitions))
+    synthetic_count = int(SYNTHETIC_ROW_FRACTION * len(transitions))
     inputs, targets = _append_synthetic_rows(inputs, targets, synthetic_count, rng)
-    nu = settings.student_t.degrees_of_freedom
-    batch_size = settings.training.batch_size
+    nu = DEGREES_OF_FREEDOM
+    batch_size = settings.batch_size
 
     def compute_loss_terms(networks: NetworkParameters, _step: int) -> LossTerms:
         rows = rng.integers(len(inputs), size=batch_size)
@@ -135,16 +138,14 @@ def train_dynamics_network(
         )
         return {"dynamics": compute_student_t_loss(mean, log_variance, targets[rows], nu)}
 
-    step_count = compute_step_count(len(transitions), settings.training, step_fraction)
-    learning_rate = learning_rate_scale * settings.training.learning_rate
+    step_count = compute_step_count(len(transitions), settings, step_fraction)
+    learning_rate = learning_rate_scale * settings.learning_rate
     networks = {"dynamics": model.network}
     networks = train_networks(networks, compute_loss_terms, step_count, learning_rate)
     return replace(model, network=networks["dynamics"])
 
 
-def shrink_network(
-    model: DynamicsModel, held_out: MidpointTransitions, settings: AlignmentSettings
-) -> DynamicsModel:
+def shrink_network(model: DynamicsModel, held_out: MidpointTransitions) -> DynamicsModel:
     """Scale each of the network's mean outputs by its regression coefficient on held-out rows.
 
     Where the dynamics are linear, the network has only fitted noise, and a map would follow that.
@@ -156,7 +157,7 @@ def shrink_network(
     )
     precisions = np.exp(-log_variances)
     distances = np.sum(precisions * (means - targets) ** 2, axis=1, keepdims=True)
-    weighted_means = means * precisions / (settings.student_t.degrees_of_freedom + distances)
+    weighted_means = means * precisions / (DEGREES_OF_FREEDOM + distances)
     coefficients = np.sum(weighted_means * targets, axis=0) / (
         np.sum(weighted_means * means, axis=0) + EPSILON
     )

@@ -22,12 +22,22 @@ from autograd import make_vjp
 from autograd.tracer import getval
 
 from dynaae_np.alignment.dynamics import DynamicsModel
-from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.linalg import append_column, compute_matrix_power
-from dynaae_np.numerics.robust import fit_robust_regression, fit_student_t
+from dynaae_np.numerics.robust import DEGREES_OF_FREEDOM, fit_robust_regression, fit_student_t
 from dynaae_np.types import EPSILON, Array, Generator
+
+COVARIANCE_REGULARIZATION = 1e-3  # a state distribution may be degenerate
+NOISE_PENALTY_WEIGHT = 0.25  # half the Jacobian term's, so it cannot cancel that term
+NOISE_PENALTY_THRESHOLD = 0.1  # the penalty starts at 1 / this times the source's noise
+NOISE_ESTIMATION_ROWS = 2000  # enough to choose among the grid's values
+MIN_NOISE_VARIANCE = 1e-3  # the grid spans the variances that the model can predict
+MAX_NOISE_VARIANCE = 1e3
+NOISE_GRID_SIZE = 12  # a factor of 3.5 apart; the refitted scatter absorbs the rest
+GRADIENT_BLOCK_SIZE = 2000  # the activations of one block fit the cache
+FISHER_SAMPLE_SIZE = 2000  # BFGS corrects a rough initial Hessian
+FISHER_ROWS_PER_PARAMETER = 2  # additional rows, so that the estimate has full rank
 
 
 class RowGradients(NamedTuple):
@@ -45,7 +55,6 @@ class DynamicsLikelihood:
         dynamics: The source's dynamics model, for states of dimension d.
         target: The target's shuffled transitions, of dimension p.
         initial_map: The map from p to d dimensions at which a minimization starts.
-        settings: Its `prediction_error` and `student_t` parts are used.
     """
 
     def __init__(
@@ -53,11 +62,8 @@ class DynamicsLikelihood:
         dynamics: DynamicsModel,
         target: MidpointTransitions,
         initial_map: AffineMap,
-        settings: AlignmentSettings,
     ) -> None:
         self.dynamics = dynamics
-        self.settings = settings.prediction_error
-        self.student_t = settings.student_t
         self.initial_matrix = initial_map.matrix
 
         # Homogeneous coordinates: the offset b applies to midpoints and not to deltas.
@@ -65,20 +71,20 @@ class DynamicsLikelihood:
         self.deltas = append_column(target.deltas, 0)
         self.actions = target.actions
         _, innovation_fit = fit_robust_regression(
-            np.hstack([target.midpoints, target.actions]), target.deltas, EPSILON, self.student_t
+            np.hstack([target.midpoints, target.actions]), target.deltas, EPSILON
         )
         self.innovation_scatter = np.pad(innovation_fit.scatter, (0, 1))
         self.target_covariance = np.pad(target.covariance, (0, 1))
 
         self.inverse_residual_scale = np.linalg.inv(dynamics.residual_scale)
-        sample = target.select_rows(slice(self.settings.noise_estimation_rows))
+        sample = target.select_rows(slice(NOISE_ESTIMATION_ROWS))
         self.noise_variance, self.variance_floor = self._estimate_noise(
             sample.apply_map(initial_map)
         )
 
     def list_blocks(self) -> list[slice]:
         """Partition the rows into interleaved blocks of equal size."""
-        block_count = math.ceil(len(self.deltas) / self.settings.gradient_block_size)
+        block_count = math.ceil(len(self.deltas) / GRADIENT_BLOCK_SIZE)
         return [slice(index, None, block_count) for index in range(block_count)]
 
     def compute_cost(self, matrix: Array, rows: slice, actions: Array) -> Array:
@@ -92,7 +98,7 @@ class DynamicsLikelihood:
         residuals, log_variance = self._standardize_residuals(
             self.midpoints[rows] @ matrix, self.deltas[rows] @ matrix, actions
         )
-        fit = fit_student_t(getval(residuals), self.variance_floor, self.student_t)
+        fit = fit_student_t(getval(residuals), self.variance_floor)
 
         # The scatter is at its optimum, so the gradient can treat it as constant (envelope
         # theorem). The surrogate has the value 0 and the gradient of the summed -log t.
@@ -106,8 +112,8 @@ class DynamicsLikelihood:
     def compute_row_costs(self) -> Array:
         """Compute each row's share, shape (n,), of the mean cost at the initial map."""
         residuals, log_variance = self._standardize_residuals(*self._map_rows(slice(None)))
-        fit = fit_student_t(residuals, self.variance_floor, self.student_t)
-        exponent = (self.student_t.degrees_of_freedom + residuals.shape[1]) / 2
+        fit = fit_student_t(residuals, self.variance_floor)
+        exponent = (DEGREES_OF_FREEDOM + residuals.shape[1]) / 2
         distance_terms = -exponent * np.log(fit.sample_weights)
         shared_term = fit.negative_log_likelihood - distance_terms.mean()
         shared_term -= self._compute_log_volume(self.initial_matrix)
@@ -116,7 +122,7 @@ class DynamicsLikelihood:
     def compute_weighted_residuals(self) -> tuple[Array, Array]:
         """Return the initial map's residuals in the model's units and their precisions, (n, d)."""
         residuals, log_variance = self._standardize_residuals(*self._map_rows(slice(None)))
-        fit = fit_student_t(residuals, self.variance_floor, self.student_t)
+        fit = fit_student_t(residuals, self.variance_floor)
         variances = np.exp(log_variance)
         return residuals * np.sqrt(variances), fit.sample_weights[:, None] / variances
 
@@ -135,7 +141,7 @@ class DynamicsLikelihood:
             return self._standardize_residuals(*mapped)[0]
 
         backpropagate, residuals = make_vjp(compute_residuals)(self._map_rows(rows))
-        fit = fit_student_t(residuals, self.variance_floor, self.student_t)
+        fit = fit_student_t(residuals, self.variance_floor)
         if rng is None:
             scores = residuals @ np.linalg.inv(fit.scatter) * fit.sample_weights[:, None]
         else:
@@ -146,8 +152,8 @@ class DynamicsLikelihood:
     def select_fisher_rows(self, parameter_count: int) -> Array:
         """Return the indices of the rows that estimate a Hessian, repeated if they are few."""
         row_count = len(self.deltas)
-        sample_size = min(self.settings.fisher_sample_size, row_count)
-        sample_size += self.settings.fisher_rows_per_parameter * parameter_count
+        sample_size = min(FISHER_SAMPLE_SIZE, row_count)
+        sample_size += FISHER_ROWS_PER_PARAMETER * parameter_count
         return np.arange(sample_size) % row_count
 
     def _map_rows(self, rows: Array | slice) -> tuple[Array, Array, Array]:
@@ -160,14 +166,14 @@ class DynamicsLikelihood:
         identity = np.eye(state_dimension)
         innovation = matrix.T @ self.innovation_scatter @ matrix
         covariance = matrix.T @ self.target_covariance @ matrix
-        covariance = covariance + self.settings.covariance_regularization * identity
+        covariance = covariance + COVARIANCE_REGULARIZATION * identity
         source_noise = np.sum(self.dynamics.residual_scale**2) / state_dimension
-        kappa = source_noise / self.settings.noise_penalty_threshold
+        kappa = source_noise / NOISE_PENALTY_THRESHOLD
 
         floored_innovation = innovation + self.dynamics.variance_floor * identity
         matrices = anp.array([floored_innovation, innovation + kappa * covariance, covariance])
         _, log_determinants = anp.linalg.slogdet(matrices)  # one batched call costs less
-        weight = self.settings.noise_penalty_weight
+        weight = NOISE_PENALTY_WEIGHT
         return log_determinants[0] / 2 - weight * log_determinants[1] + weight * log_determinants[2]
 
     def _standardize_residuals(
@@ -198,9 +204,9 @@ class DynamicsLikelihood:
         magnitudes = np.sqrt(residuals**2 + floor)
 
         grid = np.geomspace(
-            self.settings.min_noise_variance,
-            self.settings.max_noise_variance,
-            self.settings.noise_grid_size,
+            MIN_NOISE_VARIANCE,
+            MAX_NOISE_VARIANCE,
+            NOISE_GRID_SIZE,
             dtype=np.float32,
         )
         scales = np.sqrt(variance + floor + grid[:, None, None])  # (grid, n, d)

@@ -15,7 +15,7 @@ from dynaae_np.alignment.sampling import shuffle_rows
 from dynaae_np.alignment.sensors.delay import shift_actions
 from dynaae_np.alignment.sensors.fitting import SensorFit, fit_sensor_model
 from dynaae_np.alignment.sensors.survey import Survey, survey_logs
-from dynaae_np.alignment.source_model import SourceModel, get_source_model
+from dynaae_np.alignment.source_model import MAX_STATE_DIMENSION, SourceModel, get_source_model
 from dynaae_np.alignment.timing import estimate_time_step_ratio
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.validation.checks import check_fit, run_checks
@@ -26,6 +26,8 @@ from dynaae_np.alignment.validation.switched_dynamics import validate_icp_map
 from dynaae_np.alignment.whitening import estimate_signal_subspace
 from dynaae_np.types import Generator
 
+MIN_IMAGE_DIMENSION = 64  # a linear map is always tried on this many signal dimensions
+IMAGE_DIMENSION_RATIO = 2  # or on this many per state dimension, as in stacked frames
 MAX_REMAINING_MISFIT = 0.25  # a dense map that only absorbs other physics leaves more than this
 
 
@@ -40,12 +42,11 @@ def select_alignment_map(
     Raises:
         ValueError: If the problem's constraints do not apply to its kind.
     """
-    settings = problem.settings
-    if all(has_switched_dynamics(dataset, settings) for dataset in problem.source_datasets):
+    if all(has_switched_dynamics(dataset) for dataset in problem.source_datasets):
         kind = ProblemKind.SWITCHED_DYNAMICS
         _validate_constraints(problem, kind)
         pooled = shuffle_rows(MidpointTransitions.concatenate(problem.source_datasets), rng)
-        icp_fit = fit_icp_map(pooled, problem.split.all_but_validation, settings, rng)
+        icp_fit = fit_icp_map(pooled, problem.split.all_but_validation, rng)
         return kind, validate_icp_map(icp_fit, problem, rng)
 
     if survey := survey_logs(problem):
@@ -104,7 +105,7 @@ def _may_be_mixed(
     model = sensor_fit.model
     settings = problem.settings
     is_decided = problem.map_type or (problem.initial and problem.initial.map_type.is_permutation)
-    is_too_large = len(model.measured) > settings.source_model.max_state_dimension
+    is_too_large = len(model.measured) > MAX_STATE_DIMENSION
     if is_decided or is_too_large or model.delay or sensor_fit.is_anchored:
         return False
     if sparse.faulty_column is not None:  # a network would only hide that fault
@@ -124,7 +125,7 @@ def _align_mixed_sensors(
         logged: The same with its actions as logged. No such map compensates for a delay.
         rng: The source of all randomness.
     """
-    source = get_source_model(problem.source_datasets, problem.seed, problem.settings)
+    source = get_source_model(problem.source_datasets, problem.seed, problem.settings.training)
     kind = _classify_problem(source, problem)
     _validate_constraints(problem, kind)
     if kind is ProblemKind.VECTOR_OBSERVATIONS:
@@ -146,7 +147,6 @@ def _add_time_step_ratio(
     ratio = estimate_time_step_ratio(
         survey.source_log.select_columns(survey.source_roles.physical),
         survey.target_log.select_columns(survey.target_roles.physical),
-        problem.settings,
     )
     is_different = abs(np.log(ratio)) > np.log(limits.max_time_step_factor)
     return result.with_metrics(time_step_ratio=ratio) if is_different else result
@@ -154,12 +154,11 @@ def _add_time_step_ratio(
 
 def _classify_problem(source: SourceModel, problem: AlignmentProblem) -> ProblemKind:
     """Decide which domain of a problem with smooth dynamics has images."""
-    settings = problem.settings
     if source.is_image:
         return ProblemKind.IMAGE_SOURCE
-    signal = estimate_signal_subspace(problem.split.train, settings.whitening)
-    relative_limit = settings.selection.image_dimension_ratio * source.state_dimension
-    is_image = signal.output_dimension > max(settings.selection.min_image_dimension, relative_limit)
+    signal = estimate_signal_subspace(problem.split.train)
+    relative_limit = IMAGE_DIMENSION_RATIO * source.state_dimension
+    is_image = signal.output_dimension > max(MIN_IMAGE_DIMENSION, relative_limit)
     if is_image and problem.map_type in (None, MapType.NONLINEAR):
         return ProblemKind.IMAGE_TARGET
     return ProblemKind.VECTOR_OBSERVATIONS

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynaae_np.alignment.settings import AlignmentSettings, MomentMatchingSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.linalg import (
     compute_matrix_logarithm,
@@ -23,6 +22,16 @@ from dynaae_np.numerics.robust import fit_robust_regression
 from dynaae_np.numerics.solvers import solve_conjugate_gradient
 from dynaae_np.types import Array
 
+VARIANCE_FLOOR = 1e-5  # keeps logarithms finite where a direction never moves
+STD_EPSILON = 1e-3  # a standardized statistic may be constant
+LOG_COVARIANCE_WEIGHT = 0.25  # brings log variances to the scale of the other moments
+INITIAL_PROXIMAL_WEIGHT = 1e-3  # below the sampling noise of a moment
+FINAL_PROXIMAL_WEIGHT = 1  # the magnitude of a moment
+PROXIMAL_ITERATIONS = 48  # the weight must grow slowly for weak moments to take effect
+CG_ITERATIONS = 12  # few suffice, since each solve starts from the previous solution
+REFLECTION_SKIP_FRACTION = 0.5  # at lower weights, sampling noise undoes a reflection
+MIN_REFLECTION_DISTANCE = 1  # in spectral norm; a reflected axis gives 2
+
 
 class Moments(NamedTuple):
     """Equivariant statistics: matrices of shape (count, d, d) and vectors of shape (count, d)."""
@@ -31,26 +40,22 @@ class Moments(NamedTuple):
     vectors: Array
 
 
-def compute_smooth_dynamics_moments(
-    transitions: MidpointTransitions, settings: AlignmentSettings
-) -> Moments:
+def compute_smooth_dynamics_moments(transitions: MidpointTransitions) -> Moments:
     """Compute statistics of the linear model `delta = x A + a B + c`, and of the states' skew.
 
     Args:
         transitions: Whitened transitions of dimension d, with k action columns.
-        settings: Its `moment_matching` and `student_t` parts are used.
 
     Returns:
         Three matrices: the logarithms of the deltas' second moment and of the residual scatter,
         and the antisymmetric part of A. 2k + 3 vectors: the rows of B, and the states' correlations
         with the actions, with an outlier score and with the radius.
     """
-    options = settings.moment_matching
     observations, actions, next_observations = transitions.batch
     dimension = transitions.dimension
-    floor = options.variance_floor
+    floor = VARIANCE_FLOOR
     regression, residual_fit = fit_robust_regression(
-        np.hstack([observations, actions]), transitions.deltas, floor, settings.student_t
+        np.hstack([observations, actions]), transitions.deltas, floor
     )
     state_matrix, input_matrix = np.split(regression.weights, [dimension])
 
@@ -58,13 +63,13 @@ def compute_smooth_dynamics_moments(
     delta_moment = compute_second_moment(inlier_deltas) + floor * np.eye(dimension)
     scale = compute_matrix_power(delta_moment, -0.25)  # applied twice, it whitens the deltas
     matrices = [
-        options.log_covariance_weight * compute_matrix_logarithm(delta_moment),
-        options.log_covariance_weight * compute_matrix_logarithm(residual_fit.scatter),
+        LOG_COVARIANCE_WEIGHT * compute_matrix_logarithm(delta_moment),
+        LOG_COVARIANCE_WEIGHT * compute_matrix_logarithm(residual_fit.scatter),
         scale @ (state_matrix - state_matrix.T) @ scale,
     ]
 
-    inlier_scores = _standardize(np.log(residual_fit.sample_weights), options)
-    log_radii = _standardize(np.log(np.sum(observations**2, axis=1) + floor), options)
+    inlier_scores = _standardize(np.log(residual_fit.sample_weights))
+    log_radii = _standardize(np.log(np.sum(observations**2, axis=1) + floor))
     vectors = [
         input_matrix @ scale @ scale,
         compute_second_moment(np.column_stack([actions, inlier_scores, log_radii]), observations),
@@ -76,7 +81,6 @@ def compute_smooth_dynamics_moments(
 def compute_switched_dynamics_moments(
     transitions: MidpointTransitions,
     action_groups: list[Array],
-    settings: MomentMatchingSettings,
     *,
     use_higher_moments: bool,
 ) -> Moments:
@@ -85,7 +89,6 @@ def compute_switched_dynamics_moments(
     Args:
         transitions: Whitened transitions of dimension d.
         action_groups: The row indices of each of g actions, in the same order in both domains.
-        settings: The epsilon of standardization.
         use_higher_moments: If false, the third and fourth moments of the states are zero.
 
     Returns:
@@ -98,11 +101,11 @@ def compute_switched_dynamics_moments(
         fit_ridge_regression(observations[rows], next_observations[rows]) for rows in action_groups
     ]
 
-    squared_radii = _standardize(np.sum(observations**2, axis=1, keepdims=True), settings)
+    squared_radii = _standardize(np.sum(observations**2, axis=1, keepdims=True))
     if not use_higher_moments:
         squared_radii = np.zeros_like(squared_radii)
     skew_direction = compute_second_moment(observations, squared_radii)
-    skew_projections = _standardize(observations @ skew_direction, settings)
+    skew_projections = _standardize(observations @ skew_direction)
 
     matrices = [model.weights for model in models]
     for weights in (np.ones_like(squared_radii), squared_radii, skew_projections):
@@ -113,9 +116,7 @@ def compute_switched_dynamics_moments(
     return Moments(np.array(matrices), np.vstack(vectors))
 
 
-def solve_orthogonal_alignment(
-    source: Moments, target: Moments, settings: MomentMatchingSettings
-) -> list[Array]:
+def solve_orthogonal_alignment(source: Moments, target: Moments) -> list[Array]:
     """Find the orthogonal R that minimizes `sum |M_t R - R M_s|^2 + sum |v_t R - v_s|^2`.
 
     The search then restarts from -R. Directions that the moments do not determine stay reflected,
@@ -124,23 +125,22 @@ def solve_orthogonal_alignment(
     Args:
         source: The statistics M_s and v_s, of dimension d.
         target: The corresponding statistics M_t and v_t, of dimension p.
-        settings: The schedule of the proximal iterations.
 
     Returns:
         R, shape (p, d), followed by the reflected solution if that is distinct.
     """
     equations = _NormalEquations(source, target)
     weights = np.geomspace(
-        settings.initial_proximal_weight,
-        settings.final_proximal_weight,
-        settings.proximal_iterations,
+        INITIAL_PROXIMAL_WEIGHT,
+        FINAL_PROXIMAL_WEIGHT,
+        PROXIMAL_ITERATIONS,
     )
     initial = np.zeros_like(equations.right_hand_side)
-    solution = _run_proximal_iterations(equations, initial, weights, settings.cg_iterations)
+    solution = _run_proximal_iterations(equations, initial, weights, CG_ITERATIONS)
 
-    late_weights = weights[int(settings.reflection_skip_fraction * len(weights)) :]
-    reflected = _run_proximal_iterations(equations, -solution, late_weights, settings.cg_iterations)
-    if np.linalg.norm(solution - reflected, 2) > settings.min_reflection_distance:
+    late_weights = weights[int(REFLECTION_SKIP_FRACTION * len(weights)) :]
+    reflected = _run_proximal_iterations(equations, -solution, late_weights, CG_ITERATIONS)
+    if np.linalg.norm(solution - reflected, 2) > MIN_REFLECTION_DISTANCE:
         return [solution, reflected]
     return [solution]
 
@@ -195,10 +195,10 @@ def _run_proximal_iterations(
             equations.right_hand_side + weight * orthogonal,
             unconstrained,
             cg_iterations,
-        ).solution
+        )
         orthogonal = solve_orthogonal_procrustes(unconstrained)
     return orthogonal
 
 
-def _standardize(values: Array, settings: MomentMatchingSettings) -> Array:
-    return (values - values.mean(axis=0)) / (values.std(axis=0) + settings.std_epsilon)
+def _standardize(values: Array) -> Array:
+    return (values - values.mean(axis=0)) / (values.std(axis=0) + STD_EPSILON)

@@ -15,16 +15,18 @@ import numpy as np
 from autograd import value_and_grad
 
 from dynaae_np.alignment.dynamics import DynamicsModel
-from dynaae_np.alignment.likelihood import DynamicsLikelihood
-from dynaae_np.alignment.settings import AlignmentSettings
+from dynaae_np.alignment.likelihood import COVARIANCE_REGULARIZATION, DynamicsLikelihood
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.linalg import (
     compute_matrix_power,
     compute_second_moment,
 )
-from dynaae_np.numerics.solvers import SolverStatus, minimize_bfgs
+from dynaae_np.numerics.solvers import minimize_bfgs
 from dynaae_np.types import Array, Generator
+
+KL_WEIGHT = 0.1  # small, because the two domains' behaviors may differ
+MAX_BFGS_ITERATIONS = 12  # after these, a restart with new noise estimates gains more
 
 
 class GaussianDivergence:
@@ -80,7 +82,6 @@ class PredictionErrorObjective:
         source: The source's transitions between states, for the KL term.
         target: The target's shuffled transitions, of dimension p.
         initial_map: The map from p to d dimensions at which a minimization starts.
-        settings: Its `prediction_error` and `student_t` parts are used.
     """
 
     def __init__(
@@ -89,14 +90,10 @@ class PredictionErrorObjective:
         source: MidpointTransitions,
         target: MidpointTransitions,
         initial_map: AffineMap,
-        settings: AlignmentSettings,
     ) -> None:
-        self.settings = settings.prediction_error
         self.initial_matrix = initial_map.matrix
-        self.likelihood = DynamicsLikelihood(dynamics, target, initial_map, settings)
-        self.divergence = GaussianDivergence(
-            source, target, self.settings.covariance_regularization
-        )
+        self.likelihood = DynamicsLikelihood(dynamics, target, initial_map)
+        self.divergence = GaussianDivergence(source, target, COVARIANCE_REGULARIZATION)
 
     def compute_row_costs(self) -> Array:
         """Compute each row's share, shape (n,), of the objective at the initial map."""
@@ -129,9 +126,9 @@ class PredictionErrorObjective:
         """
         input_dimension, state_dimension = self.initial_matrix.shape
         input_moment = compute_second_moment(self.likelihood.midpoints)
-        input_moment += self.settings.covariance_regularization * np.eye(input_dimension)
+        input_moment += COVARIANCE_REGULARIZATION * np.eye(input_dimension)
 
-        slope = self.settings.kl_weight / (1 + self.divergence(self.initial_matrix))
+        slope = KL_WEIGHT / (1 + self.divergence(self.initial_matrix))
         whitening = self.divergence.source_whitening
         precision = slope * whitening @ whitening + self.divergence.regularization
         return np.kron(input_moment, precision[:state_dimension, :state_dimension])
@@ -141,15 +138,14 @@ class PredictionErrorObjective:
         return cost + self._compute_kl_term(matrix)
 
     def _compute_kl_term(self, matrix: Array) -> Array:
-        return self.settings.kl_weight * anp.log1p(self.divergence(matrix))
+        return KL_WEIGHT * anp.log1p(self.divergence(matrix))
 
 
 class OptimizedMap(NamedTuple):
-    """A local minimum of the objective, its value, and the reason that BFGS stopped."""
+    """A local minimum of the objective, and its value."""
 
     affine_map: AffineMap
     cost: float
-    status: SolverStatus
 
 
 def minimize_prediction_error(
@@ -168,7 +164,6 @@ def minimize_prediction_error(
     Returns:
         The optimized map.
     """
-    settings = objective.settings
     kl_hessian = objective.estimate_kl_hessian()
     hessian = objective.estimate_fisher_information(rng) + kl_hessian
     inverse_hessian = np.linalg.inv(hessian)
@@ -180,12 +175,11 @@ def minimize_prediction_error(
         objective.compute_value_and_gradient,
         parameters,
         inverse_hessian,
-        step_lengths=np.geomspace(1, settings.min_line_search_step, settings.line_search_trials),
         tolerance=1 / len(objective.likelihood.deltas),  # one nat of the whole dataset's likelihood
-        max_iterations=settings.max_bfgs_iterations,
+        max_iterations=MAX_BFGS_ITERATIONS,
     )
     matrix = result.point.reshape(objective.initial_matrix.shape)
-    return OptimizedMap(AffineMap(matrix[:-1], matrix[-1]), result.value, result.status)
+    return OptimizedMap(AffineMap(matrix[:-1], matrix[-1]), result.value)
 
 
 def reflect_undetermined_directions(
@@ -208,17 +202,13 @@ def reflect_undetermined_directions(
     return parameters - 2 * projection.astype(parameters.dtype)
 
 
-def find_nearest_dataset(
-    datasets: list[MidpointTransitions], target: MidpointTransitions, settings: AlignmentSettings
-) -> int:
+def find_nearest_dataset(datasets: list[MidpointTransitions], target: MidpointTransitions) -> int:
     """Return the index of the dataset whose distribution is nearest to the mapped target's."""
-    return int(np.argmin([compute_divergence(each, target, settings) for each in datasets]))
+    return int(np.argmin([compute_divergence(each, target) for each in datasets]))
 
 
-def compute_divergence(
-    source: MidpointTransitions, target: MidpointTransitions, settings: AlignmentSettings
-) -> float:
+def compute_divergence(source: MidpointTransitions, target: MidpointTransitions) -> float:
     """Compute the `GaussianDivergence` between two datasets in the same coordinates."""
-    regularization = settings.prediction_error.covariance_regularization
+    regularization = COVARIANCE_REGULARIZATION
     identity = AffineMap.make_identity(source.dimension)
     return float(GaussianDivergence(source, target, regularization)(identity.matrix))

@@ -107,7 +107,7 @@ class AlignmentProblem:
     def split(self) -> TargetSplit:
         """The target's rows that fit, that select, and that validate."""
         rng = np.random.default_rng(self.seed)
-        return split_target(self.target_datasets, self.settings.sampling, rng)
+        return split_target(self.target_datasets, rng)
 
     @property
     def identity_action_map(self) -> AffineMap:

@@ -23,6 +23,13 @@ from dynaae_np.poster import Adam, compute_mse, forward, minimize_adam
 from dynaae_np.poster.networks import encode_observations
 from dynaae_np.types import Array, Generator, LossTerms, MLPParameters, NetworkParameters
 
+MAX_SKIP_TEST_ROWS = 2000  # enough to estimate a mean distance
+SKIP_TOLERANCE = 0.1  # a smaller excess over the source's own distance is noise
+REMATCHING_SAMPLE_SIZE = 2000  # matching is quadratic in this
+BACK_TRANSLATION_START_FRACTION = 0.4  # of the steps; earlier, the map's bias persists
+BACK_TRANSLATION_RATIO = 0.25  # per matched pair; real observations must dominate
+LEARNING_RATE_SCALE = 0.5  # the encoder is already trained
+
 type Perturbation = Callable[[Array, Callable[[Array], Array]], Array]
 
 
@@ -82,7 +89,7 @@ def refine_encoder(
         The averaged encoder, or `encoder` itself if w = 1 or its latents already match.
     """
     options = settings.refinement
-    if _is_within_source_distribution(encoder, observations, source.latents, settings, rng):
+    if _is_within_source_distribution(encoder, observations, source.latents, rng):
         return encoder
 
     optimizer = Adam({"encoder": encoder})
@@ -95,7 +102,7 @@ def refine_encoder(
         inputs = perturb(inputs, partial(_compute_matching_loss, optimizer.networks, latents))
         return {"matching": _compute_matching_loss(networks, latents, inputs)}
 
-    learning_rate = options.learning_rate_scale * settings.training.learning_rate
+    learning_rate = LEARNING_RATE_SCALE * settings.training.learning_rate
     minimize_adam(optimizer, compute_loss_terms, "refinement", step_count, learning_rate)
     refined = optimizer.networks["encoder"]  # views of `optimizer.parameter_vector`
 
@@ -122,7 +129,6 @@ def _is_within_source_distribution(
     encoder: MLPParameters,
     observations: Array,
     source_latents: Array,
-    settings: AlignmentSettings,
     rng: Generator,
 ) -> bool:
     """Test whether the target's latents are as near to the source's as the source's own are.
@@ -131,23 +137,17 @@ def _is_within_source_distribution(
         encoder: From p target features to Gaussians over d latents.
         observations: The target's shuffled features, shape (n, p).
         source_latents: In random order, shape (m, d).
-        settings: Its `refinement` part is used.
         rng: The source of the sample.
 
     Returns:
         Whether the ratio of the RMS nearest-neighbor distances is at most `1 + skip_tolerance`.
     """
-    options = settings.refinement
-    row_count = min(options.max_skip_test_rows, len(source_latents) // 2, len(observations))
+    row_count = min(MAX_SKIP_TEST_ROWS, len(source_latents) // 2, len(observations))
     reference_matches = match_nearest_neighbors(
-        source_latents[:row_count], source_latents[-row_count:], settings.neighbor_chunk_size
+        source_latents[:row_count], source_latents[-row_count:]
     )
-    _, matches = _match_latents(
-        {"encoder": encoder}, observations[:row_count], source_latents, settings, rng
-    )
-    max_squared_distance = (
-        1 + options.skip_tolerance
-    ) ** 2 * reference_matches.squared_distances.mean()
+    _, matches = _match_latents({"encoder": encoder}, observations[:row_count], source_latents, rng)
+    max_squared_distance = (1 + SKIP_TOLERANCE) ** 2 * reference_matches.squared_distances.mean()
     return bool(matches.squared_distances.mean() <= max_squared_distance)
 
 
@@ -155,7 +155,6 @@ def _match_latents(
     networks: NetworkParameters,
     observations: Array,
     source_latents: Array,
-    settings: AlignmentSettings,
     rng: Generator,
 ) -> tuple[Array, Matches]:
     """Match the latents of observations to an equally large sample of the source's latents.
@@ -166,7 +165,6 @@ def _match_latents(
         networks: Holds the current encoder.
         observations: The target's features, shape (n, p).
         source_latents: Shape (m, d).
-        settings: The chunk size of the neighbor search.
         rng: The source of the sample.
 
     Returns:
@@ -176,7 +174,7 @@ def _match_latents(
     latents, _ = encode_observations(networks, observations)
     coloring = compute_covariance_transform(compute_covariance(latents), compute_covariance(sample))
     latents = (latents - latents.mean(axis=0)) @ coloring + sample.mean(axis=0)
-    return sample, match_nearest_neighbors(sample, latents, settings.neighbor_chunk_size)
+    return sample, match_nearest_neighbors(sample, latents)
 
 
 def _generate_minibatches(
@@ -200,16 +198,13 @@ def _generate_minibatches(
     Yields:
         The encoder's inputs, shape (b, p), and their expected latents, shape (b, d).
     """
-    options = settings.refinement
     while True:
-        sample = observations[rng.permutation(len(observations))[: options.rematching_sample_size]]
-        source_sample, matches = _match_latents(
-            optimizer.networks, sample, source.latents, settings, rng
-        )
+        sample = observations[rng.permutation(len(observations))[:REMATCHING_SAMPLE_SIZE]]
+        source_sample, matches = _match_latents(optimizer.networks, sample, source.latents, rng)
         inputs = sample[matches.target_indices]
         latents = source_sample[matches.source_indices]
-        if optimizer.step_count >= options.back_translation_start_fraction * step_count:
-            row_count = round(options.back_translation_ratio * len(inputs))
+        if optimizer.step_count >= BACK_TRANSLATION_START_FRACTION * step_count:
+            row_count = round(BACK_TRANSLATION_RATIO * len(inputs))
             rows = rng.integers(len(source.latents), size=row_count)
             inputs = np.vstack([inputs, source.observations[rows]])
             latents = np.vstack([latents, source.latents[rows]])

@@ -9,6 +9,17 @@ from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.regression import predict_by_regression
 from dynaae_np.types import EPSILON, Array, Generator
 
+VALIDATION_INTERVAL = 5  # one row in this many is held out: enough, at little cost
+SELECTION_INTERVAL = 10  # one row in this many selects: families differ clearly or not
+BLOCK_COUNT = 100  # rows are held out in blocks, since adjacent rows are near copies
+SAMPLED_BLOCK_COUNT = 30  # from a longer log; long blocks split few episodes
+ACTION_RANGE_TOLERANCE = 0.05  # of the range; an estimated gain is inexact
+MIN_ROWS_IN_ACTION_RANGE = 400  # fewer cannot estimate a residual covariance
+MAX_EVALUATION_STATES = 2000  # of each dataset; enough to estimate a mean error
+MIN_POLICY_R_SQUARED = 0.1  # random actions stay below this, even in a short dataset
+STATIONARY_RADIUS_FRACTION = 0.1  # of the mean squared radius; nearer rows are thinned
+STATIONARY_KEEP_PROBABILITY = 0.01  # a few rows suffice to describe a state of rest
+
 
 class TargetSplit(NamedTuple):
     """The target's rows by purpose, each part shuffled.
@@ -28,19 +39,17 @@ class TargetSplit(NamedTuple):
     all_but_validation: MidpointTransitions
 
 
-def split_target(
-    datasets: list[MidpointTransitions], settings: SamplingSettings, rng: Generator
-) -> TargetSplit:
+def split_target(datasets: list[MidpointTransitions], rng: Generator) -> TargetSplit:
     """Hold out random contiguous blocks of time-ordered rows, since neighbors are near copies."""
     train_datasets = []
     selection_datasets = []
     validation_datasets = []
     for dataset in datasets:
-        block_count = min(settings.block_count, len(dataset))
+        block_count = min(BLOCK_COUNT, len(dataset))
         rows = rng.permutation(len(dataset))
         block_ranks = rng.permutation(block_count)[rows * block_count // len(dataset)]
-        is_validation = block_ranks % settings.validation_interval == 0
-        is_selection = ~is_validation & (block_ranks % settings.selection_interval == 1)
+        is_validation = block_ranks % VALIDATION_INTERVAL == 0
+        is_selection = ~is_validation & (block_ranks % SELECTION_INTERVAL == 1)
         train_datasets.append(dataset.select_rows(rows[~is_validation & ~is_selection]))
         selection_datasets.append(dataset.select_rows(rows[is_selection]))
         validation_datasets.append(dataset.select_rows(rows[is_validation]))
@@ -50,9 +59,9 @@ def split_target(
 
     return TargetSplit(
         train_datasets=train_datasets,
-        train=thin_stationary_rows(pool(train_datasets), settings, rng),
-        selection=thin_stationary_rows(pool(selection_datasets), settings, rng),
-        validation=thin_stationary_rows(pool(validation_datasets), settings, rng),
+        train=thin_stationary_rows(pool(train_datasets), rng),
+        selection=thin_stationary_rows(pool(selection_datasets), rng),
+        validation=thin_stationary_rows(pool(validation_datasets), rng),
         all_but_validation=pool(train_datasets + selection_datasets),
     )
 
@@ -61,7 +70,7 @@ def sample_row_blocks(row_count: int, settings: SamplingSettings, rng: Generator
     """Return at most `settings.max_rows` sorted row indices, in blocks that keep episodes whole."""
     if row_count <= settings.max_rows:
         return np.arange(row_count)
-    block_length = max(settings.max_rows // settings.sampled_block_count, 1)
+    block_length = max(settings.max_rows // SAMPLED_BLOCK_COUNT, 1)
     block_indices = rng.permutation(row_count // block_length)[: settings.max_rows // block_length]
     return (block_length * np.sort(block_indices)[:, None] + np.arange(block_length)).ravel()
 
@@ -83,42 +92,38 @@ def find_similar_behavior(datasets: list[MidpointTransitions], target: MidpointT
     return int(np.abs(predictabilities - compute_action_predictability(target)).argmin())
 
 
-def is_random_behavior(transitions: MidpointTransitions, settings: SamplingSettings) -> bool:
+def is_random_behavior(transitions: MidpointTransitions) -> bool:
     """Test whether a dataset's actions follow no policy."""
-    return compute_action_predictability(transitions) <= settings.min_policy_r_squared
+    return compute_action_predictability(transitions) <= MIN_POLICY_R_SQUARED
 
 
-def select_policy_logs(
-    datasets: list[MidpointTransitions], settings: SamplingSettings
-) -> list[MidpointTransitions]:
+def select_policy_logs(datasets: list[MidpointTransitions]) -> list[MidpointTransitions]:
     """Return the datasets whose actions follow a policy."""
-    return [dataset for dataset in datasets if not is_random_behavior(dataset, settings)]
+    return [dataset for dataset in datasets if not is_random_behavior(dataset)]
 
 
-def select_policy_states(
-    datasets: list[MidpointTransitions], settings: SamplingSettings, rng: Generator
-) -> Array:
+def select_policy_states(datasets: list[MidpointTransitions], rng: Generator) -> Array:
     """Sample observations, shape (n, p), from the datasets whose actions follow a policy.
 
     There are no rows if all datasets have random actions.
     """
     selected = [datasets[0].observations[:0]]
-    for dataset in select_policy_logs(datasets, settings):
-        rows = rng.permutation(len(dataset))[: settings.max_evaluation_states]
+    for dataset in select_policy_logs(datasets):
+        rows = rng.permutation(len(dataset))[:MAX_EVALUATION_STATES]
         selected.append(dataset.observations[rows])
     return rng.permutation(np.vstack(selected))
 
 
 def drop_extreme_actions(
-    mapped: MidpointTransitions, sources: list[MidpointTransitions], settings: SamplingSettings
+    mapped: MidpointTransitions, sources: list[MidpointTransitions]
 ) -> MidpointTransitions:
     """Drop the rows whose actions exceed the source's range, where its dynamics are unknown.
 
     Stronger motors give such rows. If too few others remain, the least extreme are kept too.
     """
     excess = _compute_action_excess(mapped, sources).max(axis=1)
-    least_excess = np.sort(excess)[: settings.min_rows_in_action_range].max()
-    return mapped.select_rows(excess <= max(settings.action_range_tolerance, least_excess))
+    least_excess = np.sort(excess)[:MIN_ROWS_IN_ACTION_RANGE].max()
+    return mapped.select_rows(excess <= max(ACTION_RANGE_TOLERANCE, least_excess))
 
 
 def _compute_action_excess(
@@ -131,14 +136,12 @@ def _compute_action_excess(
     return np.maximum(low - mapped.actions, mapped.actions - high) / (high - low + EPSILON)
 
 
-def thin_stationary_rows(
-    transitions: MidpointTransitions, settings: SamplingSettings, rng: Generator
-) -> MidpointTransitions:
+def thin_stationary_rows(transitions: MidpointTransitions, rng: Generator) -> MidpointTransitions:
     """Keep the transitions that `sample_nonstationary_mask` selects by their midpoints."""
-    return transitions.select_rows(sample_nonstationary_mask(transitions.midpoints, settings, rng))
+    return transitions.select_rows(sample_nonstationary_mask(transitions.midpoints, rng))
 
 
-def sample_nonstationary_mask(states: Array, settings: SamplingSettings, rng: Generator) -> Array:
+def sample_nonstationary_mask(states: Array, rng: Generator) -> Array:
     """Thin the rows near the median state, where an expert may stay for most of an episode.
 
     With r the distance to the median, a row is kept with the probability
@@ -147,12 +150,11 @@ def sample_nonstationary_mask(states: Array, settings: SamplingSettings, rng: Ge
 
     Args:
         states: Shape (n, p).
-        settings: The two parameters of the formula.
         rng: The source of one uniform draw for each row.
 
     Returns:
         Whether to keep each row, shape (n,).
     """
     squared_radii = np.sum((states - np.median(states, axis=0)) ** 2, axis=1)
-    draws = rng.random(len(states)) - settings.stationary_keep_probability
-    return draws * squared_radii.mean() <= squared_radii / settings.stationary_radius_fraction
+    draws = rng.random(len(states)) - STATIONARY_KEEP_PROBABILITY
+    return draws * squared_radii.mean() <= squared_radii / STATIONARY_RADIUS_FRACTION

@@ -9,16 +9,20 @@ import numpy as np
 from dynaae_np.alignment.dynamics import DynamicsModel, fit_dynamics_model, shrink_network
 from dynaae_np.alignment.maps.autoencoder import fit_state_autoencoder
 from dynaae_np.alignment.sampling import (
+    VALIDATION_INTERVAL,
     sample_nonstationary_mask,
     shuffle_rows,
     thin_stationary_rows,
 )
-from dynaae_np.alignment.settings import AlignmentSettings
+from dynaae_np.alignment.settings import TrainingSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.whitening import estimate_signal_subspace, fit_exact_whitening
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.regression import fit_ridge_regression
 from dynaae_np.types import Array, Generator, MLPParameters
+
+MAX_STATE_DIMENSION = 64  # more are treated as an image: BFGS's setup costs O(d^6)
+MAX_VALIDATION_ROWS = 2000  # of each dataset; enough to estimate a residual covariance
 
 
 @dataclass(frozen=True)
@@ -76,53 +80,61 @@ class _HashableDatasets:
 def get_source_model(
     datasets: list[MidpointTransitions],
     seed: int,
-    settings: AlignmentSettings,
+    settings: TrainingSettings,
     columns: Array | None = None,
 ) -> SourceModel:
     """Return the result of `fit_source_model`, reusing a recent one if the arguments are equal.
 
     So a process that aligns or validates several targets against one source fits its model once.
     """
-    if columns is None:
-        columns = np.arange(datasets[0].dimension)
     digest = hashlib.sha256()
     for dataset in datasets:
         for array in (dataset.midpoints, dataset.deltas, dataset.actions):
             digest.update(repr(array.shape).encode())
             digest.update(np.ascontiguousarray(array))
     source = _HashableDatasets(digest.digest(), datasets)
-    return _fit_cached_source_model(source, tuple(columns), seed, settings)
+    indices = None if columns is None else tuple(columns)
+    return _fit_cached_source_model(source, indices, seed, settings)
 
 
 @lru_cache(maxsize=2)  # the source as it is, and as one target degrades it
 def _fit_cached_source_model(
-    source: _HashableDatasets, columns: tuple[int, ...], seed: int, settings: AlignmentSettings
+    source: _HashableDatasets,
+    columns: tuple[int, ...] | None,
+    seed: int,
+    settings: TrainingSettings,
 ) -> SourceModel:
     rng = np.random.default_rng(seed)
-    return fit_source_model(source.datasets, np.array(columns), settings, rng)
+    return fit_source_model(
+        source.datasets, None if columns is None else np.array(columns), settings, rng
+    )
 
 
 def fit_source_model(
-    datasets: list[MidpointTransitions], columns: Array, settings: AlignmentSettings, rng: Generator
+    datasets: list[MidpointTransitions],
+    columns: Array | None,
+    settings: TrainingSettings,
+    rng: Generator,
 ) -> SourceModel:
     """Find a whitened state for the source's features, and fit a dynamics model to it.
 
     Args:
         datasets: Transitions of p features, one dataset for each behavior.
-        columns: The features to use. They are all of them, unless they are state sensors.
-        settings: The settings of the state space, the split and the dynamics model.
+        columns: The features that are state sensors, or None to use all, which may be images.
+        settings: The size and the training of the network.
         rng: The source of the row order and of all network training.
 
     Returns:
         The fitted model, which serves any number of targets.
     """
-    sampling = settings.sampling
     feature_datasets = [shuffle_rows(dataset, rng) for dataset in datasets]
-    thinned = [thin_stationary_rows(dataset, sampling, rng) for dataset in datasets]
+    thinned = [thin_stationary_rows(dataset, rng) for dataset in datasets]
     pooled = shuffle_rows(MidpointTransitions.concatenate(thinned), rng)
+    may_be_image = columns is None
+    columns = np.arange(pooled.dimension) if columns is None else columns
     selected = pooled.select_columns(columns)
-    whitening = estimate_signal_subspace(selected, settings.whitening)
-    is_image = whitening.output_dimension > settings.source_model.max_state_dimension
+    whitening = estimate_signal_subspace(selected)
+    is_image = may_be_image and whitening.output_dimension > MAX_STATE_DIMENSION
     if is_image:
         encoder, decoder = fit_state_autoencoder(pooled, settings, rng)
     else:
@@ -137,9 +149,9 @@ def fit_source_model(
     train_datasets = []
     validation_datasets = []
     for dataset in feature_datasets:
-        count = max(len(dataset) // sampling.validation_interval, 1)
-        count = min(count, settings.source_model.max_validation_rows)
-        is_kept = sample_nonstationary_mask(dataset.midpoints, sampling, rng)
+        count = max(len(dataset) // VALIDATION_INTERVAL, 1)
+        count = min(count, MAX_VALIDATION_ROWS)
+        is_kept = sample_nonstationary_mask(dataset.midpoints, rng)
         is_held_out = np.arange(len(dataset)) < count
         states = dataset.apply_network(encoder)
         held_out_counts.append(count)
@@ -158,7 +170,5 @@ def fit_source_model(
         pooled_features=pooled,
         train_datasets=train_datasets,
         validation_datasets=validation_datasets,
-        dynamics=shrink_network(
-            dynamics, MidpointTransitions.concatenate(validation_datasets), settings
-        ),
+        dynamics=shrink_network(dynamics, MidpointTransitions.concatenate(validation_datasets)),
     )

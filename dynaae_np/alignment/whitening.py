@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from dynaae_np.alignment.settings import WhiteningSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.linalg import (
@@ -15,23 +14,24 @@ from dynaae_np.numerics.linalg import (
 from dynaae_np.numerics.regression import predict_by_regression
 from dynaae_np.types import Array
 
+PARTIAL_EXPONENT = 0.25  # for images: fine detail counts, but less than the outline
+SIGNIFICANCE_FACTOR = 2  # over the noise bound, which assumes independent rows
+COVARIANCE_REGULARIZATION = 1e-3  # ZCA must not amplify constant directions
 
-def fit_zca_whitening(
-    samples: Array, settings: WhiteningSettings, *, is_partial: bool = False
-) -> AffineMap:
+
+def fit_zca_whitening(samples: Array, *, is_partial: bool = False) -> AffineMap:
     """Fit regularized ZCA whitening, `x -> c (x - mean) (covariance + regularization I)^-exponent`.
 
     Args:
         samples: Shape (n, p).
-        settings: The regularization, and the exponent of partial whitening.
-        is_partial: Whether to use `settings.partial_exponent` in place of 1/2.
+        is_partial: Whether to use `PARTIAL_EXPONENT` in place of 1/2.
 
     Returns:
         A map from p to p dimensions. The scalar c gives its outputs a mean variance of 1.
     """
-    exponent = settings.partial_exponent if is_partial else 0.5
+    exponent = PARTIAL_EXPONENT if is_partial else 0.5
     covariance = compute_covariance(samples)
-    regularization = settings.covariance_regularization * np.eye(len(covariance))
+    regularization = COVARIANCE_REGULARIZATION * np.eye(len(covariance))
     weights = compute_matrix_power(covariance + regularization, -exponent)
     weights /= np.mean(np.diag(weights @ covariance @ weights)) ** 0.5
     return AffineMap.from_arrays(weights, -samples.mean(axis=0) @ weights)
@@ -42,9 +42,7 @@ def fit_exact_whitening(transitions: MidpointTransitions) -> AffineMap:
     return transitions.make_centering_map(compute_matrix_power(transitions.covariance, -0.5))
 
 
-def estimate_signal_subspace(
-    transitions: MidpointTransitions, settings: WhiteningSettings, min_dimension: int = 1
-) -> AffineMap:
+def estimate_signal_subspace(transitions: MidpointTransitions, min_dimension: int = 1) -> AffineMap:
     """Whiten, and keep the directions that are predictable in time, as in canonical correlation.
 
     A direction is noise if its value in x' does not follow from (x, a), nor its value in x from
@@ -52,7 +50,6 @@ def estimate_signal_subspace(
 
     Args:
         transitions: n transitions of dimension p.
-        settings: The factor by which a direction must exceed the chance level.
         min_dimension: The number of directions to keep in any case, if the rank allows.
 
     Returns:
@@ -70,7 +67,7 @@ def estimate_signal_subspace(
     # Wachter's bound: squared canonical correlations of noise stay below about 4 * inputs / n.
     noise_bound = 4 * (whitened.dimension + actions.shape[1]) / len(transitions)
     chance_level = 2 * noise_bound  # one for each of the two regressions
-    signal_count = int(np.sum(explained_variances > settings.significance_factor * chance_level))
+    signal_count = int(np.sum(explained_variances > SIGNIFICANCE_FACTOR * chance_level))
     weights = whitening @ directions[:, : max(min_dimension, signal_count)]
 
     # The shortest whitening vectors belong to the directions of largest variance.

@@ -47,6 +47,7 @@ from dynaae_np.translation.runs import (
 from dynaae_np.translator import Translator
 from dynaae_np.types import Generator
 
+MIN_STEPS = 1000  # each round then has a few episodes' worth
 SEED_LIMIT = 2**31  # every environment accepts a seed below this
 
 
@@ -82,7 +83,7 @@ def calibrate_translator(
         validate_optional_type("settings", align_options.get("settings"), AlignmentSettings)
         settings = align_options.get("settings") or AlignmentSettings()
         options = settings.calibration
-        validate_integer("max_steps", max_steps, minimum=options.min_steps)
+        validate_integer("max_steps", max_steps, minimum=MIN_STEPS)
         validate_array_size("max_steps", max_steps, 0)
         validate_integer("seed", seed, minimum=0)
         if exploration_policy is not None:
@@ -196,8 +197,8 @@ class _ClosedLoop:
         metrics = source.measure_run(run, self.policy_log)
         if alignment.result.map_type is MapType.LINEAR and source.domain.is_vector:
             first_log = translate_log(alignment.translator, alignment.target_logs[0])
-            first = source.domain.encode_log(first_log, source.settings.sampling)
-            offset = compute_initial_state_offset(source.domain.datasets, first, source.settings)
+            first = source.domain.encode_log(first_log)
+            offset = compute_initial_state_offset(source.domain.datasets, first)
             metrics["initial_state_offset"] = offset
         return alignment.attach_report(**metrics)
 

@@ -7,7 +7,6 @@ Gauss-Newton step in every column's g_i and w_i, and then one in every row's z. 
 counts little in the rows where it saturates.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,16 +15,11 @@ from dynaae_np.numerics.linalg import compute_covariance, compute_matrix_power
 from dynaae_np.numerics.regression import fit_ridge_regression
 from dynaae_np.types import EPSILON, Array
 
-
-@dataclass(frozen=True)
-class FactorAnalysisSettings:
-    """Settings of `fit_nonlinear_factors`."""
-
-    iterations: int = 15  # the residuals reach the noise within about ten
-    pooling_decay: float = 0.7  # in each iteration; a spare column must soon lose its weight
-    knot_count: int = 16  # enough for a saturation, and too few to fold a factor
-    ridge: float = 1e-6  # neighboring basis functions are nearly collinear
-    min_noise_variance: float = 1e-4  # of a column's variance; the basis is no more exact
+MIN_NOISE_VARIANCE = 1e-4  # of a column's variance; the basis is no more exact
+RIDGE = 1e-6  # neighboring basis functions are nearly collinear
+ITERATIONS = 15  # the residuals reach the noise within about ten
+KNOT_COUNT = 16  # enough for a saturation, and too few to fold a factor
+POOLING_DECAY = 0.7  # in each iteration; a spare column must soon lose its weight
 
 
 class FactorFit(NamedTuple):
@@ -35,36 +29,31 @@ class FactorFit(NamedTuple):
     residual_variances: Array
 
 
-def fit_nonlinear_factors(
-    samples: Array, initial_factors: Array, settings: FactorAnalysisSettings
-) -> FactorFit:
+def fit_nonlinear_factors(samples: Array, initial_factors: Array) -> FactorFit:
     """Fit the model in this module's docstring, with a standard normal prior on z.
 
     Args:
         samples: Standardized rows, shape (n, p).
         initial_factors: A rough z for each row, shape (n, d) with d < p.
-        settings: The iteration count and the basis.
     """
     factors = initial_factors.astype(np.float64)
     dimension = factors.shape[1]
     weights = fit_ridge_regression(factors, samples).weights
     explained_variances = np.zeros(samples.shape[1])
-    for iteration in range(settings.iterations):
+    for iteration in range(ITERATIONS):
         covariance = compute_covariance(factors)
         factors = (factors - factors.mean(axis=0)) @ compute_matrix_power(covariance, -0.5)
         weights = compute_matrix_power(covariance, 0.5) @ weights
         weights /= np.linalg.norm(weights, axis=0) + EPSILON
 
-        fits = [
-            _fit_column(factors, *each, settings) for each in zip(weights.T, samples.T, strict=True)
-        ]
+        fits = [_fit_column(factors, *each) for each in zip(weights.T, samples.T, strict=True)]
         weights, residuals, slopes = (np.column_stack(each) for each in zip(*fits, strict=True))
         residual_variances = np.mean(residuals**2, axis=0)
 
         # As in EM, the noise includes the part that the factors' own errors have absorbed.
-        noise_variances = residual_variances + explained_variances + settings.min_noise_variance
+        noise_variances = residual_variances + explained_variances + MIN_NOISE_VARIANCE
         # A column that the start has copied would seem exact, so at first all count about equally.
-        noise_variances += settings.pooling_decay**iteration * residual_variances.mean()
+        noise_variances += POOLING_DECAY**iteration * residual_variances.mean()
         products = np.einsum("ip,jp->pij", weights, weights).reshape(len(noise_variances), -1)
         hessians = (slopes**2 / noise_variances @ products).reshape(-1, dimension, dimension)
         covariances = np.linalg.inv(hessians + np.eye(dimension))
@@ -75,30 +64,27 @@ def fit_nonlinear_factors(
     return FactorFit(factors, residual_variances)
 
 
-def _fit_column(
-    factors: Array, weights: Array, values: Array, settings: FactorAnalysisSettings
-) -> tuple[Array, Array, Array]:
+def _fit_column(factors: Array, weights: Array, values: Array) -> tuple[Array, Array, Array]:
     """Fit one column's g as a sum of sigmoids, and improve its w.
 
     Args:
         factors: Whitened, shape (n, d).
         weights: The unit vector w, shape (d,).
         values: The column, shape (n,).
-        settings: The basis.
 
     Returns:
         The new w, and the residuals and the slopes of g, both of shape (n,).
     """
     projections = factors @ weights
     limits = projections.min(), projections.max() + EPSILON
-    knots, spacing = np.linspace(*limits, settings.knot_count, retstep=True)
+    knots, spacing = np.linspace(*limits, KNOT_COUNT, retstep=True)
     sigmoids = np.tanh((projections[:, None] - knots) / spacing)
-    curve = fit_ridge_regression(sigmoids, values[:, None], settings.ridge)
+    curve = fit_ridge_regression(sigmoids, values[:, None], RIDGE)
     slopes = (1 - sigmoids**2) @ curve.weights[:, 0] / spacing
 
     # A change of w along itself only rescales the argument of g.
     tangents = factors - np.outer(projections, weights)
     jacobian = np.hstack([sigmoids, slopes[:, None] * tangents])
-    step = fit_ridge_regression(jacobian, values[:, None], settings.ridge)
+    step = fit_ridge_regression(jacobian, values[:, None], RIDGE)
     residuals = values - step(jacobian)[:, 0]
-    return weights + step.weights[settings.knot_count :, 0], residuals, slopes
+    return weights + step.weights[KNOT_COUNT:, 0], residuals, slopes

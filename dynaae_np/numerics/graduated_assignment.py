@@ -5,7 +5,6 @@ permutation to a doubly stochastic matrix, and sharpens it as an inverse tempera
 each pair of columns has two entries, one for each sign.
 """
 
-from dataclasses import dataclass
 from itertools import permutations
 from operator import attrgetter
 from typing import NamedTuple
@@ -15,22 +14,16 @@ import numpy as np
 from dynaae_np.numerics.assignment import solve_linear_assignment
 from dynaae_np.types import Array, Generator
 
+ITERATIONS = 40  # faster cooling freezes similar limbs in the wrong order
+DAMPING = 0.5  # undamped updates oscillate between two assignments
+START_COUNT = 16  # enough to reach several members of a robot's symmetry group
+INITIAL_INVERSE_TEMPERATURE = 0.2  # the soft assignment is still nearly uniform
+FINAL_INVERSE_TEMPERATURE = 3  # and here it is nearly a permutation
+MAX_BIAS_STD = 1  # a random bias of each start, in log weight, breaks ties differently
+SINKHORN_ITERATIONS = 5  # the weights change little between iterations
+COMPOSED_COUNT = 8  # the best solutions, whose compositions reach the rest of their group
 SIGNS = np.array([1, -1], np.float32)  # the order of the first axis of `allowed`
 MIN_LOG_WEIGHT = -30  # the exponential of less would be slow denormal numbers in float32 products
-
-
-@dataclass(frozen=True)
-class GraduatedAssignmentSettings:
-    """Settings of `solve_signed_assignment`."""
-
-    start_count: int = 16  # enough to reach several members of a robot's symmetry group
-    iterations: int = 40  # faster cooling freezes similar limbs in the wrong order
-    initial_inverse_temperature: float = 0.2  # the soft assignment is still nearly uniform
-    final_inverse_temperature: float = 3  # and here it is nearly a permutation
-    max_bias_std: float = 1  # a random bias of each start, in log weight, breaks ties differently
-    damping: float = 0.5  # undamped updates oscillate between two assignments
-    sinkhorn_iterations: int = 5  # the weights change little between iterations
-    composed_count: int = 8  # the best solutions, whose compositions reach the rest of their group
 
 
 class ColumnStatistics(NamedTuple):
@@ -98,7 +91,6 @@ def solve_signed_assignment(
     source: ColumnStatistics,
     target: ColumnStatistics,
     allowed: Array,
-    settings: GraduatedAssignmentSettings,
     rng: Generator,
 ) -> list[SignedAssignment]:
     """Find local minima of `compute_assignment_cost`.
@@ -107,7 +99,6 @@ def solve_signed_assignment(
         source: The statistics of n columns.
         target: The statistics of m >= n columns.
         allowed: Whether each (sign, target column, source column) may be used, shape (2, m, n).
-        settings: The number of starts, and the annealing schedule.
         rng: The source of each start's bias.
 
     Returns:
@@ -128,7 +119,7 @@ def solve_signed_assignment(
         for initial_signs in (signs, np.where(is_free, -signs, signs)):
             add_solution(indices, _improve_signs(source, assigned, initial_signs, is_free))
 
-    for weights in _anneal_soft_assignments(source, target, allowed, settings, rng):
+    for weights in _anneal_soft_assignments(source, target, allowed, rng):
         forbidden_cost = -MIN_LOG_WEIGHT * weights.size  # above any total of allowed entries
         costs = np.where(allowed.any(axis=0), -np.log(weights.sum(axis=0)), forbidden_cost)
         indices = solve_linear_assignment(costs.T)
@@ -136,7 +127,7 @@ def solve_signed_assignment(
         add_with_improved_signs(indices, SIGNS[sign_indices])
 
     # Solutions that tie differ by a symmetry, and a product of symmetries is another one.
-    leading = sorted(solutions.values(), key=attrgetter("cost"))[: settings.composed_count]
+    leading = sorted(solutions.values(), key=attrgetter("cost"))[:COMPOSED_COUNT]
     for first, second in permutations(leading, 2):
         if set(first.indices) == set(second.indices):
             add_with_improved_signs(*_apply_symmetry(leading[0], first, second))
@@ -159,31 +150,30 @@ def _anneal_soft_assignments(
     source: ColumnStatistics,
     target: ColumnStatistics,
     allowed: Array,
-    settings: GraduatedAssignmentSettings,
     rng: Generator,
 ) -> Array:
     """Return each start's final weights, shape (start_count, 2, m, n)."""
     _, target_count, source_count = allowed.shape
-    shape = (settings.start_count, 2, target_count, target_count)
+    shape = (START_COUNT, 2, target_count, target_count)
     # Target columns in excess go to dummy source columns, which cost nothing.
     padding = ((0, 0), (0, 0), (0, target_count - source_count))
     is_allowed = np.pad(allowed, padding, constant_values=True)
-    bias_stds = np.linspace(0, settings.max_bias_std, settings.start_count, dtype=np.float32)
+    bias_stds = np.linspace(0, MAX_BIAS_STD, START_COUNT, dtype=np.float32)
     biases = bias_stds[:, None, None, None] * rng.standard_normal(shape, np.float32)
-    weights = _normalize_log_weights(rng.standard_normal(shape, np.float32), is_allowed, settings)
+    weights = _normalize_log_weights(rng.standard_normal(shape, np.float32), is_allowed)
 
     inverse_temperatures = np.geomspace(
-        settings.initial_inverse_temperature,
-        settings.final_inverse_temperature,
-        settings.iterations,
+        INITIAL_INVERSE_TEMPERATURE,
+        FINAL_INVERSE_TEMPERATURE,
+        ITERATIONS,
         dtype=np.float32,
     )
     for iteration, inverse_temperature in enumerate(inverse_temperatures):
         benefits = _compute_benefits(source, target, weights[..., :source_count])
         log_weights = inverse_temperature * np.pad(benefits, ((0, 0), *padding))
-        log_weights += (1 - iteration / settings.iterations) * biases
-        new_weights = _normalize_log_weights(log_weights, is_allowed, settings)
-        weights = settings.damping * weights + (1 - settings.damping) * new_weights
+        log_weights += (1 - iteration / ITERATIONS) * biases
+        new_weights = _normalize_log_weights(log_weights, is_allowed)
+        weights = DAMPING * weights + (1 - DAMPING) * new_weights
     return weights[..., :source_count]
 
 
@@ -217,15 +207,13 @@ def _compute_benefits(source: ColumnStatistics, target: ColumnStatistics, weight
     return np.stack([even + odd, even - odd], axis=1)
 
 
-def _normalize_log_weights(
-    log_weights: Array, is_allowed: Array, settings: GraduatedAssignmentSettings
-) -> Array:
+def _normalize_log_weights(log_weights: Array, is_allowed: Array) -> Array:
     """Exponentiate (start_count, 2, m, m), and balance rows and columns by Sinkhorn's iteration."""
     log_weights = np.where(is_allowed, log_weights, -np.inf)
     log_weights -= log_weights.max(axis=(1, 3), keepdims=True)
     log_weights -= log_weights.max(axis=(1, 2), keepdims=True)
     weights = np.exp(np.maximum(log_weights, MIN_LOG_WEIGHT))
-    for _ in range(settings.sinkhorn_iterations):
+    for _ in range(SINKHORN_ITERATIONS):
         weights /= weights.sum(axis=(1, 2), keepdims=True)
         weights /= weights.sum(axis=(1, 3), keepdims=True)
     return weights

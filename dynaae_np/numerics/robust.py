@@ -1,6 +1,5 @@
 """Outlier-resistant scatter estimation and regression under a multivariate Student's t."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +9,10 @@ from dynaae_np.numerics.linalg import compute_eigendecomposition, compute_second
 from dynaae_np.numerics.regression import fit_ridge_regression
 from dynaae_np.types import Array
 
-
-@dataclass(frozen=True)
-class StudentTSettings:
-    """Settings of `fit_student_t` and `fit_robust_regression`."""
-
-    degrees_of_freedom: float = 4  # tails heavy enough to discount contacts and episode resets
-    em_iterations: int = 4  # the sample weights converge quickly
-    irls_iterations: int = 4  # so does the regression that uses them
-    min_inlier_weight: float = 0.1  # a row of less weight is many standard deviations out
+DEGREES_OF_FREEDOM = 4  # tails heavy enough to discount contacts and episode resets
+EM_ITERATIONS = 4  # the sample weights converge quickly
+IRLS_ITERATIONS = 4  # so does the regression that uses them
+MIN_INLIER_WEIGHT = 0.1  # a row of less weight is many standard deviations out
 
 
 class StudentTFit(NamedTuple):
@@ -37,9 +31,7 @@ class StudentTFit(NamedTuple):
     negative_log_likelihood: float
 
 
-def fit_student_t(
-    residuals: Array, variance_floor: Array | float, settings: StudentTSettings
-) -> StudentTFit:
+def fit_student_t(residuals: Array, variance_floor: Array | float) -> StudentTFit:
     """Fit the scatter matrix S of a zero-mean Student's t by expectation-maximization.
 
     With nu degrees of freedom and F = diag(variance_floor), each iteration computes
@@ -51,15 +43,14 @@ def fit_student_t(
         residuals: The rows r_i, shape (n, d).
         variance_floor: A scalar or shape (d,). The fit treats each row as if noise of this
             variance were added, so S stays invertible where the residuals are exactly zero.
-        settings: The degrees of freedom and the iteration count.
 
     Returns:
         The scatter, the sample weights and the likelihood.
     """
     row_count, dimension = residuals.shape
-    nu = settings.degrees_of_freedom
+    nu = DEGREES_OF_FREEDOM
     weights = np.ones(row_count, np.float32)
-    for _ in range(settings.em_iterations):
+    for _ in range(EM_ITERATIONS):
         weighted_residuals = residuals * np.sqrt(weights / weights.mean())[:, None]
         scatter = compute_second_moment(weighted_residuals) + variance_floor * np.eye(dimension)
 
@@ -73,12 +64,12 @@ def fit_student_t(
     log_determinant = np.log(eigenvalues).sum()
     mean_log_weight = np.log(weights).mean(dtype=np.float64)
     negative_log_likelihood = (log_determinant - (nu + dimension) * mean_log_weight) / 2
-    inlier_mask = weights > settings.min_inlier_weight
+    inlier_mask = weights > MIN_INLIER_WEIGHT
     return StudentTFit(scatter, weights, inlier_mask, negative_log_likelihood)
 
 
 def fit_robust_regression(
-    inputs: Array, outputs: Array, variance_floor: float, settings: StudentTSettings
+    inputs: Array, outputs: Array, variance_floor: float
 ) -> tuple[AffineMap, StudentTFit]:
     """Regress with Student's t residuals, by iteratively reweighted least squares (IRLS).
 
@@ -86,14 +77,13 @@ def fit_robust_regression(
         inputs: Shape (n, p).
         outputs: Shape (n, d).
         variance_floor: See `fit_student_t`.
-        settings: The degrees of freedom and the iteration counts.
 
     Returns:
         The map from inputs to outputs, and the distribution of its residuals.
     """
     sample_weights = None
-    for _ in range(settings.irls_iterations):
+    for _ in range(IRLS_ITERATIONS):
         regression = fit_ridge_regression(inputs, outputs, sample_weights=sample_weights)
-        residual_fit = fit_student_t(outputs - regression(inputs), variance_floor, settings)
+        residual_fit = fit_student_t(outputs - regression(inputs), variance_floor)
         sample_weights = residual_fit.sample_weights
     return regression, residual_fit

@@ -1,19 +1,13 @@
-"""Iterative solvers: conjugate gradients and BFGS. Each reports how far it converged."""
+"""Iterative solvers: conjugate gradients and BFGS."""
 
 from collections.abc import Callable
-from enum import StrEnum, auto
 from typing import NamedTuple
 
 import numpy as np
 
 from dynaae_np.types import EPSILON, Array
 
-
-class ConjugateGradientResult(NamedTuple):
-    """An approximate solution x of `A x = b`, and the norm of `b - A x`."""
-
-    solution: Array
-    residual_norm: float
+STEP_LENGTHS = np.geomspace(1, 0.01, 4)  # each costs a gradient, and a shorter step is unreliable
 
 
 def solve_conjugate_gradient(
@@ -21,7 +15,7 @@ def solve_conjugate_gradient(
     right_hand_side: Array,
     initial_solution: Array,
     iteration_count: int,
-) -> ConjugateGradientResult:
+) -> Array:
     """Solve `A x = b` by a fixed number of conjugate gradient iterations.
 
     Args:
@@ -31,7 +25,7 @@ def solve_conjugate_gradient(
         iteration_count: The number of iterations. `b.size` of them solve the system exactly.
 
     Returns:
-        The last estimate and its residual norm.
+        The last estimate.
     """
     solution = initial_solution
     residual = right_hand_side - apply_operator(solution)
@@ -45,15 +39,7 @@ def solve_conjugate_gradient(
         residual = residual - step_length * product
         squared_norm = np.vdot(residual, residual)
         direction = residual + squared_norm / previous_squared_norm * direction
-    return ConjugateGradientResult(solution, float(squared_norm) ** 0.5)
-
-
-class SolverStatus(StrEnum):
-    """Why `minimize_bfgs` stopped."""
-
-    CONVERGED = auto()  # the predicted decrease is within the tolerance
-    LINE_SEARCH_FAILED = auto()  # no trial step decreased the value
-    MAX_ITERATIONS = auto()
+    return solution
 
 
 class MinimizationResult(NamedTuple):
@@ -63,15 +49,11 @@ class MinimizationResult(NamedTuple):
         point: The best point, shape (p,).
         value: Its value.
         gradient_change: Its gradient minus that of the initial point, shape (p,).
-        iteration_count: The number of accepted steps.
-        status: The reason for stopping.
     """
 
     point: Array
     value: float
     gradient_change: Array
-    iteration_count: int
-    status: SolverStatus
 
 
 def minimize_bfgs(
@@ -79,9 +61,9 @@ def minimize_bfgs(
     initial_point: Array,
     inverse_hessian: Array,
     *,
-    step_lengths: Array,
     tolerance: float,
     max_iterations: int,
+    step_lengths: Array = STEP_LENGTHS,
 ) -> MinimizationResult:
     """Minimize a function by BFGS with a backtracking line search.
 
@@ -89,46 +71,29 @@ def minimize_bfgs(
         compute_value_and_gradient: Maps a point, shape (p,), to its value and gradient.
         initial_point: Shape (p,). Every later point has its dtype.
         inverse_hessian: The first estimate, shape (p, p).
-        step_lengths: Descending multiples of the quasi-Newton step. The first that decreases the
-            value is accepted.
         tolerance: A step is tried only if its predicted decrease, `-step @ gradient`, is greater.
         max_iterations: The maximum number of accepted steps.
-
-    Returns:
-        The best point and the reason for stopping.
+        step_lengths: Descending multiples of the quasi-Newton step. The first that decreases the
+            value is accepted.
     """
     point = initial_point
     value, gradient = compute_value_and_gradient(point)
     initial_gradient = gradient
-    for iteration in range(max_iterations):
+    for _ in range(max_iterations):
         direction = -inverse_hessian @ gradient
         steps = np.outer(step_lengths, direction).astype(point.dtype)
-        trial_steps = [step for step in steps if -step @ gradient > tolerance]
-        if not trial_steps:
-            return MinimizationResult(
-                point, value, gradient - initial_gradient, iteration, SolverStatus.CONVERGED
-            )
-
-        for step in trial_steps:
+        for step in steps[-steps @ gradient > tolerance]:
             new_value, new_gradient = compute_value_and_gradient(point + step)
             if new_value < value:
                 break
-        else:
-            return MinimizationResult(
-                point,
-                value,
-                gradient - initial_gradient,
-                iteration,
-                SolverStatus.LINE_SEARCH_FAILED,
-            )
+        else:  # it has converged, or no trial step decreases the value
+            break
 
         inverse_hessian = update_inverse_hessian(inverse_hessian, step, new_gradient - gradient)
         point = point + step
         value = new_value
         gradient = new_gradient
-    return MinimizationResult(
-        point, value, gradient - initial_gradient, max_iterations, SolverStatus.MAX_ITERATIONS
-    )
+    return MinimizationResult(point, value, gradient - initial_gradient)
 
 
 def update_inverse_hessian(inverse_hessian: Array, step: Array, gradient_change: Array) -> Array:

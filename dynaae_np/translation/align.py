@@ -211,7 +211,7 @@ def run_alignment(
         initial_map = convert_to_initial_map(initial, problem, target_domain, source_domain)
         problem = replace(problem, initial=initial_map)
     observation_map: ObservationMap | StatefulMap
-    if is_frame_problem(source_domain, target_domain, settings):
+    if is_frame_problem(source_domain, target_domain):
         frame_problem = make_frame_problem(problem, source_domain, source_logs, target_logs, policy)
         frame_result = select_frame_map(frame_problem, problem.map_type, initial, rng)
         result = convert_frame_result(frame_result, problem)
@@ -219,9 +219,7 @@ def run_alignment(
     else:
         _, result = select_alignment_map(problem, rng)
         observation_map = make_observation_map(result, problem, target_domain, source_domain)
-    unmatched_count = count_unmatched_sensors(
-        result, source_domain, target_domain, known_columns, settings
-    )
+    unmatched_count = count_unmatched_sensors(result, source_domain, target_domain, known_columns)
 
     action_map = make_action_map(result, source_domain) if map_actions else None
     translator = Translator(
@@ -259,8 +257,8 @@ def make_problem(
     return AlignmentProblem(
         source.datasets,
         target.datasets,
-        select_policy_states(source.datasets, settings.sampling, np.random.default_rng(seed)),
-        make_distance_function(source, policy, dtype, settings.metrics),
+        select_policy_states(source.datasets, np.random.default_rng(seed)),
+        make_distance_function(source, policy, dtype),
         seed,
         settings,
     )

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from dynaae_np.alignment.settings import MetricSettings
 from dynaae_np.alignment.validation.metrics import (
     compute_action_disagreement,
     compute_image_error,
@@ -15,9 +14,12 @@ from dynaae_np.policies import Policy
 from dynaae_np.translation.domains import EncodedDomain
 from dynaae_np.types import EPSILON, Array
 
+MAX_POLICY_STATES = 500  # a user's policy is called once for each, and may be slow
+POLICY_ERROR_GAIN = 1.8  # without a policy: how much a walker's amplifies an error
+
 
 def make_distance_function(
-    source: EncodedDomain, policy: Policy | None, dtype: np.dtype, settings: MetricSettings
+    source: EncodedDomain, policy: Policy | None, dtype: np.dtype
 ) -> Callable[[Array, Array], float]:
     """Make the `distance_function` of an `AlignmentProblem`.
 
@@ -26,13 +28,12 @@ def make_distance_function(
         policy: From `make_flat_policy`. If given, the distance is in its actions, and otherwise
             in the observations.
         dtype: The dtype of the observations that the policy takes.
-        settings: The gain that stands in for a missing policy, and a limit on the policy's calls.
     """
     if policy is not None:
-        return partial(_compute_policy_distance, source, policy, dtype, settings.max_policy_states)
+        return partial(_compute_policy_distance, source, policy, dtype, MAX_POLICY_STATES)
     variances = np.vstack([dataset.observations for dataset in source.datasets]).var(axis=0)
     if source.is_vector:
-        return partial(compute_sensor_error, variances=variances, gain=settings.policy_error_gain)
+        return partial(compute_sensor_error, variances=variances, gain=POLICY_ERROR_GAIN)
     return partial(compute_image_error, variances=variances)
 
 

@@ -69,12 +69,10 @@ class EncodedDomain:
         domain = cls([], scaler, action_encoder, *names, scaler.is_vector)
         for log in logs:
             rows = sample_row_blocks(len(log), settings, rng)
-            domain.datasets.append(domain.encode_log(log, settings, rows))
+            domain.datasets.append(domain.encode_log(log, rows))
         return domain
 
-    def encode_log(
-        self, log: Transitions, settings: SamplingSettings, rows: Array | None = None
-    ) -> MidpointTransitions:
+    def encode_log(self, log: Transitions, rows: Array | None = None) -> MidpointTransitions:
         """Encode the given rows of one of this domain's logs, or all, by `order_by_episode`."""
         selection = slice(None) if rows is None else rows
         encoded_log = Transitions(
@@ -84,7 +82,7 @@ class EncodedDomain:
             episode_index=log.episode_index[selection],
             step_index=log.step_index[selection],
         )
-        return order_by_episode(encoded_log, settings)
+        return order_by_episode(encoded_log)
 
     @property
     def sensor_keys(self) -> SensorNames:

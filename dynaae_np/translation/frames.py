@@ -7,7 +7,7 @@ import numpy as np
 from dynaae_np.alignment.frames.selection import FrameProblem, FrameResult
 from dynaae_np.alignment.maps.icp import has_switched_dynamics
 from dynaae_np.alignment.problem import AlignmentProblem, CandidateMap
-from dynaae_np.alignment.settings import AlignmentSettings
+from dynaae_np.alignment.source_model import MAX_STATE_DIMENSION
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.alignment.whitening import estimate_signal_subspace
@@ -20,9 +20,7 @@ from dynaae_np.translation.map_conversion import get_map_type
 MIN_FRAME_STACK_AXES = 3  # height, width, and time or color
 
 
-def is_frame_problem(
-    source: EncodedDomain, target: EncodedDomain, settings: AlignmentSettings
-) -> bool:
+def is_frame_problem(source: EncodedDomain, target: EncodedDomain) -> bool:
     """Test whether both domains are cameras on a system with smooth dynamics."""
 
     def is_camera(domain: EncodedDomain) -> bool:
@@ -32,12 +30,12 @@ def is_frame_problem(
             return True
         # Flat frames differ from redundant sensors in having too many dimensions to be a state.
         pooled = MidpointTransitions.concatenate(domain.datasets)
-        signal = estimate_signal_subspace(pooled, settings.whitening)
-        return signal.output_dimension > settings.source_model.max_state_dimension
+        signal = estimate_signal_subspace(pooled)
+        return signal.output_dimension > MAX_STATE_DIMENSION
 
     if not (is_camera(source) and is_camera(target)):
         return False
-    return not all(has_switched_dynamics(dataset, settings) for dataset in source.datasets)
+    return not all(has_switched_dynamics(dataset) for dataset in source.datasets)
 
 
 def make_frame_problem(

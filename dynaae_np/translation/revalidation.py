@@ -101,7 +101,7 @@ def assess_translator(
     target_domain = encode_domain(samples, source_domain.action_encoder, config, sampling, rng)
 
     problem = make_problem(source_logs, source_domain, target_domain, policy, seed, settings)
-    if translator.action_map is None and is_frame_problem(source_domain, target_domain, settings):
+    if translator.action_map is None and is_frame_problem(source_domain, target_domain):
         frame_problem = make_frame_problem(problem, source_domain, source_logs, samples, policy)
         assert not isinstance(translator.observation_map, StatefulMap)
         frame_result = validate_given_frame_map(frame_problem, translator.observation_map)
@@ -135,7 +135,7 @@ def _validate_translated_logs(
     sampling = problem.settings.sampling
     layout = source.sensor_layout
     if not (source.is_vector and layout):
-        datasets = [source.encode_log(log, sampling) for log in logs]
+        datasets = [source.encode_log(log) for log in logs]
         return validate_identity_map(replace(problem, target_datasets=datasets), rng)
 
     target = EncodedDomain.from_logs(

@@ -62,13 +62,11 @@ class SourceRuns:
     def measure_run(self, run: Transitions, policy_log: Transitions) -> dict[str, float | None]:
         """Return the `ValidationMetrics` of a translated log: its return, or else its behavior."""
         if self._reward_model is None:
-            expected, actual = (
-                self.domain.encode_log(log, self.settings.sampling) for log in (policy_log, run)
-            )
+            expected, actual = (self.domain.encode_log(log) for log in (policy_log, run))
             return {
-                "behavior_divergence": compute_behavior_divergence(expected, actual, self.settings),
+                "behavior_divergence": compute_behavior_divergence(expected, actual),
                 "termination_ratio": compute_termination_ratio(
-                    policy_log.terminated, run.terminated, self.settings.calibration
+                    policy_log.terminated, run.terminated
                 ),
             }
         random_logs = [log for log in self.logs if log not in (policy_log, *self._policy_logs)]
@@ -84,7 +82,7 @@ class SourceRuns:
     @cached_property
     def _policy_logs(self) -> list[Transitions]:
         pairs = zip(self.logs, self.domain.datasets, strict=True)
-        return [log for log, each in pairs if not is_random_behavior(each, self.settings.sampling)]
+        return [log for log, each in pairs if not is_random_behavior(each)]
 
     @cached_property
     def _reward_model(self) -> RewardModel | None:

@@ -95,7 +95,6 @@ def count_unmatched_sensors(
     source: EncodedDomain,
     target: EncodedDomain,
     known_columns: KnownColumns,
-    settings: AlignmentSettings,
 ) -> int | None:
     """Count the target's spare signal dimensions, if one could be a constant sensor of the source.
 
@@ -112,9 +111,7 @@ def count_unmatched_sensors(
     if {source.sensor_keys[column] for column in np.flatnonzero(source.is_constant)} <= settled:
         return None
     target_dimension, source_dimension = (
-        estimate_signal_subspace(
-            MidpointTransitions.concatenate(domain.datasets), settings.whitening
-        ).output_dimension
+        estimate_signal_subspace(MidpointTransitions.concatenate(domain.datasets)).output_dimension
         for domain in (target, source)
     )
     return max(target_dimension - source_dimension, 0)

@@ -10,14 +10,14 @@ from dynaae_np.alignment.estimation.evidence import Evidence, combine_evidence
 from dynaae_np.alignment.estimation.moment_conditions import compare_all_rows
 from dynaae_np.alignment.maps.fitting import compute_difference_matrix
 from dynaae_np.alignment.problem import CandidateMap
-from dynaae_np.alignment.settings import AlignmentSettings, TrainingSettings
+from dynaae_np.alignment.settings import TrainingSettings
 from dynaae_np.alignment.source_model import get_source_model
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.types import TransitionBatch
 from synthetic_systems import compute_central_differences, make_arm_transitions
 
-SETTINGS = AlignmentSettings(training=TrainingSettings(steps_per_sqrt_row=4))
+SETTINGS = TrainingSettings(steps_per_sqrt_row=4)
 TARGET = make_arm_transitions(1).select_rows(slice(600))
 
 
@@ -33,7 +33,7 @@ def space(request, source_model):
 
 def test_dynamics_gradient_matches_finite_differences(source_model, space, rng):
     target = TARGET.apply_network(space.from_features)
-    term = DynamicsTerm(source_model.dynamics, target, space, SETTINGS, rng)
+    term = DynamicsTerm(source_model.dynamics, target, space, rng)
     point = rng.normal(0, 0.1, space.parameter_count)
     expected = compute_central_differences(
         lambda parameters: term.compute_value_and_gradient(parameters)[0], point
@@ -48,7 +48,7 @@ def test_moment_jacobian_matches_finite_differences(space):
 
     def compute_conditions(parameters):
         corrected = space.apply_matrix(target, space.make_matrix(parameters))
-        return compare_all_rows(corrected, target, space, SETTINGS.moment_conditions)
+        return compare_all_rows(corrected, target, space)
 
     point = np.zeros(space.parameter_count)
     expected = compute_central_differences(

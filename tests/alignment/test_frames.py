@@ -7,8 +7,7 @@ import pytest
 
 import dynaae_np as dynaae
 from dynaae_np.alignment.frames.dataset import fit_slow_features, sample_frame_rows
-from dynaae_np.alignment.frames.settings import FrameSettings
-from dynaae_np.alignment.settings import AlignmentSettings
+from dynaae_np.alignment.settings import AlignmentSettings, FrameSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.logs import fit_action_encoder
 from dynaae_np.mappings import ColumnMap
@@ -20,9 +19,7 @@ EPISODE_COUNT = 300
 EPISODE_LENGTH = 20
 SHORT_ROW_COUNT = 3000
 # These frames are small, and need fewer components and restarts than the defaults.
-SETTINGS = AlignmentSettings(
-    frames=FrameSettings(rank=80, initial_ranks=(4, 6, 8), sample_size=1500)
-)
+SETTINGS = AlignmentSettings(frames=FrameSettings(rank=80))
 
 
 @cache
@@ -150,7 +147,7 @@ def test_slow_features_do_not_depend_on_the_mixing():
     signals = np.sin(np.arange(2000)[:, None] * [0.5, 0.03, 1.3])
     mixed = signals @ rng.standard_normal((3, 3))
     batch = TransitionBatch(mixed[:-1], np.zeros((len(mixed) - 1, 1)), mixed[1:])
-    features = fit_slow_features(MidpointTransitions.from_batch(batch), FrameSettings())(mixed)
+    features = fit_slow_features(MidpointTransitions.from_batch(batch))(mixed)
     correlations = np.corrcoef(features, signals[:, [1, 0, 2]], rowvar=False)[:3, 3:]
     np.testing.assert_allclose(np.abs(correlations), np.eye(3), atol=0.02)
 

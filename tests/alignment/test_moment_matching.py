@@ -10,19 +10,16 @@ from dynaae_np.alignment.moment_matching import (
     compute_switched_dynamics_moments,
     solve_orthogonal_alignment,
 )
-from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.whitening import fit_exact_whitening
 from dynaae_np.numerics.affine import AffineMap
 from synthetic_systems import make_arm_transitions
-
-SETTINGS = AlignmentSettings()
 
 
 def test_moment_matching_recovers_rotation(rng):
     source = Moments(rng.standard_normal((3, 6, 6)), rng.standard_normal((2, 6)))
     rotation = ortho_group.rvs(6, random_state=rng)
     target = Moments(rotation @ source.matrices @ rotation.T, source.vectors @ rotation.T)
-    (actual,) = solve_orthogonal_alignment(source, target, SETTINGS.moment_matching)
+    (actual,) = solve_orthogonal_alignment(source, target)
     assert_allclose(actual, rotation, atol=1e-3)
 
 
@@ -31,7 +28,7 @@ def test_moment_matching_returns_reflection_if_symmetric(rng):
     moments.matrices[:, :5, 5] = 0  # nothing determines the sign of the last axis
     moments.matrices[:, 5, :5] = 0
     moments.vectors[:, 5] = 0
-    solution, reflected = solve_orthogonal_alignment(moments, moments, SETTINGS.moment_matching)
+    solution, reflected = solve_orthogonal_alignment(moments, moments)
     assert_allclose(solution.T @ reflected, np.diag([1, 1, 1, 1, 1, -1]), atol=1e-3)
 
 
@@ -42,10 +39,8 @@ def test_moments_are_equivariant_under_orthogonal_maps(rng):
     rotated = transitions.apply_map(AffineMap.from_arrays(rotation))
     groups = transitions.group_by_action(4)
     for compute_moments in (
-        lambda dataset: compute_smooth_dynamics_moments(dataset, SETTINGS),
-        lambda dataset: compute_switched_dynamics_moments(
-            dataset, groups, SETTINGS.moment_matching, use_higher_moments=True
-        ),
+        lambda dataset: compute_smooth_dynamics_moments(dataset),
+        lambda dataset: compute_switched_dynamics_moments(dataset, groups, use_higher_moments=True),
     ):
         original = compute_moments(transitions)
         actual = compute_moments(rotated)

@@ -89,7 +89,7 @@ def test_sensor_linearization_reduces_regression_error(rng):
     states = rng.standard_normal((ROW_COUNT, 3), np.float32)
     readings = np.tanh(states @ rng.standard_normal((3, 9), np.float32) / 1.5)
     rough_states = predict_by_regression(readings, states, 1e-3)
-    network, gain = fit_sensor_linearization(readings, rough_states, AlignmentSettings())
+    network, gain = fit_sensor_linearization(readings, rough_states)
     estimates = predict_by_regression(forward(network, readings), states)
     raw_error = compute_normalized_rmse(rough_states, states)
     assert compute_normalized_rmse(estimates, states) < 0.4 * raw_error
@@ -101,7 +101,7 @@ def test_sensor_linearization_gains_nothing_on_linear_sensors_and_a_clock(rng):
     readings = states @ rng.standard_normal((3, 9)) + rng.normal(0, 0.05, (ROW_COUNT, 9))
     readings = np.column_stack([readings, np.arange(ROW_COUNT) % 50]).astype(np.float32)
     rough_states = states + rng.normal(0, 0.2, states.shape)
-    network, gain = fit_sensor_linearization(readings, rough_states, AlignmentSettings())
+    network, gain = fit_sensor_linearization(readings, rough_states)
     estimates = predict_by_regression(forward(network, readings), states)
     assert compute_normalized_rmse(estimates, states) < 0.05
     assert gain < 1.2

@@ -19,7 +19,7 @@ from dynaae_np.alignment.prediction_error import (
     minimize_prediction_error,
     reflect_undetermined_directions,
 )
-from dynaae_np.alignment.settings import AlignmentSettings, LinearSearchSettings
+from dynaae_np.alignment.settings import TrainingSettings
 from dynaae_np.alignment.source_model import fit_source_model
 from dynaae_np.alignment.whitening import estimate_signal_subspace
 from dynaae_np.numerics.affine import AffineMap
@@ -30,7 +30,7 @@ from synthetic_systems import (
     observe_linear_mixture,
 )
 
-SETTINGS = AlignmentSettings()
+SETTINGS = TrainingSettings()
 SOURCE = make_arm_transitions(0)
 TARGET = make_arm_transitions(1)
 UNCHANGED_ACTIONS = AffineMap.make_identity(TARGET.actions.shape[1])
@@ -67,7 +67,7 @@ def test_gaussian_divergence_matches_closed_form(rng):
 
 def test_objective_gradient_matches_finite_differences(dynamics, rng):
     initial_map = AffineMap.from_arrays(np.eye(4) + rng.normal(0, 0.1, (4, 4)))
-    objective = PredictionErrorObjective(dynamics, SOURCE, TARGET, initial_map, SETTINGS)
+    objective = PredictionErrorObjective(dynamics, SOURCE, TARGET, initial_map)
     point = initial_map.matrix.ravel()
     expected = compute_central_differences(
         lambda parameters: objective.compute_value_and_gradient(parameters)[0], point
@@ -81,7 +81,7 @@ def test_bfgs_converges_to_identity_from_perturbed_map(dynamics, rng):
     weights = np.eye(4) + rng.normal(0, 0.15, (4, 4))
     affine_map = AffineMap.from_arrays(weights, rng.normal(0, 0.1, 4))
     for _ in range(2):
-        objective = PredictionErrorObjective(dynamics, SOURCE, TARGET, affine_map, SETTINGS)
+        objective = PredictionErrorObjective(dynamics, SOURCE, TARGET, affine_map)
         affine_map = minimize_prediction_error(objective, rng).affine_map
     assert_allclose(affine_map.matrix, np.eye(5, 4), atol=0.03)
 
@@ -98,15 +98,15 @@ def test_pruning_drops_duplicates_and_costly_candidates():
         return Candidate(AffineMap.from_arrays(gain * np.eye(2)), UNCHANGED_ACTIONS, 0, cost)
 
     candidates = [make_candidate(*pair) for pair in [(-1, 0.1), (1.1, 0.05), (1, 0), (5, 3)]]
-    assert [each.cost for each in prune_candidates(candidates, LinearSearchSettings())] == [0, 0.1]
+    assert [each.cost for each in prune_candidates(candidates)] == [0, 0.1]
 
 
 def test_linear_search_inverts_sensor_mixture_with_default_settings(rng):
     source = fit_source_model([SOURCE], np.arange(SOURCE.dimension), SETTINGS, rng)
     mixed = make_arm_transitions(1, observe_linear_mixture)
-    target = mixed.apply_map(estimate_signal_subspace(mixed, SETTINGS.whitening))
-    initial_maps = generate_initial_maps(source.train_datasets[0], target, SETTINGS, rng)
+    target = mixed.apply_map(estimate_signal_subspace(mixed))
+    initial_maps = generate_initial_maps(source.train_datasets[0], target, rng)
     candidates = [Candidate(initial_map, UNCHANGED_ACTIONS, 0) for initial_map in initial_maps]
-    best, *_ = run_multistart(source, target, candidates, SETTINGS, rng)
+    best, *_ = run_multistart(source, target, candidates, rng)
     estimates = forward(source.state_decoder, best.affine_map(target.midpoints))
     assert np.sqrt(np.mean((estimates - TARGET.midpoints) ** 2)) < 0.02

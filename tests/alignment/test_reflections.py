@@ -12,13 +12,13 @@ from dynaae_np.alignment.maps.reflections import (
     list_orthogonal_corrections,
     make_reflection,
 )
-from dynaae_np.alignment.settings import AlignmentSettings
+from dynaae_np.alignment.settings import TrainingSettings
 from dynaae_np.alignment.source_model import fit_source_model
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.types import TransitionBatch
 
-SETTINGS = AlignmentSettings()
+SETTINGS = TrainingSettings()
 PLANE = [4, 5]
 
 
@@ -72,7 +72,7 @@ def test_search_leaves_a_reflected_mode_and_a_reflected_plane(rng):
     wrong_map = make_plane_map(2, -1).compose_with(mode_reflection)
     encoder = AffineMap(*source.state_encoder[0])
     start = Candidate(wrong_map.compose_with(encoder), AffineMap.make_identity(2), 0)
-    best, *_ = try_reflected_sensors(source, TARGET, [start], SETTINGS, rng)
+    best, *_ = try_reflected_sensors(source, TARGET, [start], rng)
     feature_map = best.affine_map.compose_with(AffineMap(*source.state_decoder[0]))
     assert_allclose(feature_map.weights, np.eye(6), atol=0.2)
 
@@ -80,7 +80,7 @@ def test_search_leaves_a_reflected_mode_and_a_reflected_plane(rng):
 def test_correlation_costs_ignore_gains_and_prefer_the_true_sign():
     def compute_mean_cost(gains):
         rows = TARGET.apply_map(AffineMap.from_arrays(np.diag(gains), 1))
-        return compute_correlation_costs(SOURCE, [rows], SETTINGS)[0].mean()
+        return compute_correlation_costs(SOURCE, [rows])[0].mean()
 
     true_cost = compute_mean_cost(np.ones(6))
     assert compute_mean_cost([2, 0.5, 1, 3, 1, 1]) == pytest.approx(true_cost, abs=1e-4)

@@ -10,7 +10,6 @@ from dynaae_np.alignment.episodes import order_by_episode
 from dynaae_np.alignment.sensors.delay import estimate_delay
 from dynaae_np.alignment.sensors.roles import find_column_roles
 from dynaae_np.alignment.sensors.spectra import estimate_filters_and_noise
-from dynaae_np.alignment.settings import SamplingSettings
 from synthetic_systems import (
     ArmPhysics,
     observe_linear_mixture,
@@ -24,7 +23,7 @@ FRAME_COUNT = 3
 
 
 def order_log(log):
-    return order_by_episode(log, SamplingSettings())
+    return order_by_episode(log)
 
 
 def find_roles(log):

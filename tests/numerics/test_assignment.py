@@ -8,7 +8,6 @@ from scipy.optimize import linear_sum_assignment
 from dynaae_np.numerics.assignment import solve_linear_assignment
 from dynaae_np.numerics.graduated_assignment import (
     ColumnStatistics,
-    GraduatedAssignmentSettings,
     solve_signed_assignment,
 )
 
@@ -29,7 +28,7 @@ def plant_assignment(source_count, target_count, rng):
 def find_solutions(source, target, rng, allowed=True):
     shape = (2, target.odd_singles.shape[1], source.odd_singles.shape[1])
     allowed = np.broadcast_to(allowed, shape)
-    return solve_signed_assignment(source, target, allowed, GraduatedAssignmentSettings(), rng)
+    return solve_signed_assignment(source, target, allowed, rng)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 5), (7, 7), (6, 11), (25, 25)])
@@ -84,7 +83,9 @@ def test_graduated_assignment_returns_both_members_of_a_symmetry(indices, signs,
     assert exact == {(*range(6), *[1] * 6), (*indices, *signs)}
 
 
-def test_compositions_reach_more_members_of_a_symmetry_group_than_there_are_starts(rng):
+def test_compositions_reach_more_members_of_a_symmetry_group_than_there_are_starts(
+    rng, monkeypatch
+):
     limb_count, start_count = 8, 4
     original = make_random_statistics(2 * limb_count, rng)
     columns = np.arange(2 * limb_count)
@@ -92,6 +93,6 @@ def test_compositions_reach_more_members_of_a_symmetry_group_than_there_are_star
     rotated = [original.select_columns(np.roll(columns, 2 * i), signs) for i in range(limb_count)]
     symmetric = ColumnStatistics(*(sum(parts) / 2 for parts in zip(*rotated, strict=True)))
     allowed = np.ones((2, len(columns), len(columns)), bool)
-    settings = GraduatedAssignmentSettings(start_count=start_count)
-    solutions = solve_signed_assignment(symmetric, symmetric, allowed, settings, rng)
+    monkeypatch.setattr("dynaae_np.numerics.graduated_assignment.START_COUNT", start_count)
+    solutions = solve_signed_assignment(symmetric, symmetric, allowed, rng)
     assert start_count < sum(each.cost < 1e-6 for each in solutions) <= limb_count

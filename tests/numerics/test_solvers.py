@@ -8,7 +8,6 @@ import scipy.sparse.linalg
 from numpy.testing import assert_allclose
 
 from dynaae_np.numerics.solvers import (
-    SolverStatus,
     minimize_bfgs,
     solve_conjugate_gradient,
     update_hessian,
@@ -40,34 +39,29 @@ def test_conjugate_gradient_iterates_match_scipy(iteration_count):
         MATRIX, VECTOR, np.ones(6), maxiter=iteration_count, rtol=0
     )
     result = solve_conjugate_gradient(MATRIX.dot, VECTOR, np.ones(6), iteration_count)
-    assert_allclose(result.solution, expected, atol=1e-9)
-    residual_norm = np.linalg.norm(VECTOR - MATRIX @ expected)
-    assert result.residual_norm == pytest.approx(residual_norm, abs=1e-9)
+    assert_allclose(result, expected, atol=1e-9)
 
 
 def test_conjugate_gradient_stays_at_exact_solution():
     result = solve_conjugate_gradient(MATRIX.dot, MATRIX @ VECTOR, VECTOR, 5)
-    assert_allclose(result.solution, VECTOR)
+    assert_allclose(result, VECTOR)
 
 
 def test_bfgs_finds_scipy_minimum_of_rosenbrock():
     point = np.array([0.5, 1.5, 0.8])
     expected = scipy.optimize.minimize(evaluate_rosenbrock, point, jac=True, method="BFGS")
     result = run_bfgs(evaluate_rosenbrock, point, 1e-3 * np.eye(3))
-    assert result.status is SolverStatus.CONVERGED
     assert_allclose(result.point, expected.x, atol=1e-4)
 
 
-def test_bfgs_reports_iteration_limit():
+def test_bfgs_returns_its_best_point_at_the_iteration_limit():
     result = run_bfgs(evaluate_rosenbrock, np.zeros(3), 1e-3 * np.eye(3), max_iterations=2)
-    assert result.status is SolverStatus.MAX_ITERATIONS
-    assert result.iteration_count == 2
+    assert 0 < result.value < scipy.optimize.rosen(np.zeros(3))
     assert result.value == scipy.optimize.rosen(result.point)
 
 
-def test_bfgs_reports_failed_line_search_on_wrong_gradient():
+def test_bfgs_stays_at_the_start_on_wrong_gradient():
     result = run_bfgs(lambda point: (point @ point, -point), VECTOR, np.eye(6))
-    assert result.status is SolverStatus.LINE_SEARCH_FAILED
     assert_allclose(result.point, VECTOR)
 
 

@@ -3,9 +3,12 @@
 import numpy as np
 
 from dynaae_np.alignment.estimation.dynamics_term import DynamicsTerm
-from dynaae_np.alignment.settings import DiscrepancySettings
 from dynaae_np.numerics.linalg import append_column
 from dynaae_np.types import EPSILON, Array
+
+TOLERANCE = 0.015  # of each dimension's variance; the model errs so on any new episode
+REGRESSOR_CLIP = 4  # in standard deviations; it must not extrapolate
+RIDGE = 0.01  # the expected deltas are nearly linear in the other regressors
 
 
 class DiscrepancyTest:
@@ -16,11 +19,9 @@ class DiscrepancyTest:
 
     Args:
         source_term: The term of the source's own transitions.
-        settings: The settings of the regression.
     """
 
-    def __init__(self, source_term: DynamicsTerm, settings: DiscrepancySettings) -> None:
-        self.settings = settings
+    def __init__(self, source_term: DynamicsTerm) -> None:
         regressors = _stack_regressors(source_term)
         self.mean = regressors.mean(axis=0)
         self.std = regressors.std(axis=0) + EPSILON
@@ -47,15 +48,15 @@ class DiscrepancyTest:
 
         baseline = np.minimum(compute_variances(raw_residuals), compute_variances(residuals))
         log_ratios = np.log(baseline / compute_variances(residuals - predictions))
-        return float(np.maximum(log_ratios - self.settings.tolerance, 0).sum() / 2)
+        return float(np.maximum(log_ratios - TOLERANCE, 0).sum() / 2)
 
     def _standardize(self, regressors: Array) -> Array:
-        limit = self.settings.regressor_clip
+        limit = REGRESSOR_CLIP
         return append_column(((regressors - self.mean) / self.std).clip(-limit, limit), 1)
 
     def _regress(self, regressors: Array, residuals: Array, precisions: Array) -> Array:
         """Fit each column of `residuals` (n, d) by ridge regression, with its own row weights."""
-        ridge = self.settings.ridge * np.eye(regressors.shape[1])
+        ridge = RIDGE * np.eye(regressors.shape[1])
         columns = []
         for residual, precision in zip(residuals.T, precisions.T, strict=True):
             weighted = regressors.T * (precision / (precision.sum() + EPSILON)).astype(np.float32)

@@ -9,7 +9,6 @@ from autograd import value_and_grad
 from dynaae_np.alignment.dynamics import DynamicsModel
 from dynaae_np.alignment.estimation.corrections import CorrectionSpace
 from dynaae_np.alignment.likelihood import DynamicsLikelihood
-from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.linalg import append_column, compute_second_moment
 from dynaae_np.numerics.resampling import compute_error_factor, split_by_group
@@ -23,7 +22,6 @@ class DynamicsTerm:
         dynamics: The source's dynamics model.
         transitions: Shuffled transitions in the coordinates of `space`.
         space: The corrections.
-        settings: The settings of the likelihood.
         rng: The source of the Monte Carlo estimate of the Fisher information.
     """
 
@@ -32,12 +30,11 @@ class DynamicsTerm:
         dynamics: DynamicsModel,
         transitions: MidpointTransitions,
         space: CorrectionSpace,
-        settings: AlignmentSettings,
         rng: Generator,
     ) -> None:
         self.transitions = transitions
         self.space = space
-        self.likelihood = DynamicsLikelihood(dynamics, transitions, space.to_states, settings)
+        self.likelihood = DynamicsLikelihood(dynamics, transitions, space.to_states)
         self.rng = rng
 
     @cached_property

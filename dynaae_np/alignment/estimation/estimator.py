@@ -37,10 +37,33 @@ from dynaae_np.alignment.sampling import (
     is_random_behavior,
     thin_stationary_rows,
 )
-from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.solvers import minimize_bfgs, update_hessian
 from dynaae_np.types import EPSILON, Array, Generator
+
+ROUGH_START_ROWS = 2000  # enough to find the basin
+ROUGH_DELTA_NOISE = 0.1  # of the RMS delta; about the residual of a rough map
+ROUGH_MOMENT_VARIANCE = 0.1  # weak motors change the moments, which must then give way
+ROUGH_MODEL_ERROR_FRACTION = 0.3  # the added noise is the rest of the residuals
+MAX_ROUGH_STEPS = 5  # a start with wrong motor gains has a long valley to follow
+ROUGH_STEP_TOLERANCE = 3  # in standard errors; the precise steps do the rest
+DELTA_NOISE = 0.005  # above the model's variance floor; more would cost precision
+MAX_STEPS = 3  # the weights settle quickly
+STEP_TOLERANCE = 0.6  # in standard errors; a shorter step leaves the weights as they are
+MIN_ROWS = 6000  # of a dataset, for the dynamics; beyond these the model's errors dominate
+ROWS_PER_PARAMETER = 40  # a linear map has more parameters, and gains from more rows
+MAX_SOLVER_ITERATIONS = 6  # the next step linearizes again anyway
+SOLVER_TOLERANCE = 0.3  # in standard errors of a typical parameter
+PROXIMAL_WEIGHT = 0.5  # the model's own errors give a curvature of this order
+SPURIOUS_SLOPE = 0.3  # the norm of that gradient, in nats for each standard deviation
+SPURIOUS_CURVATURE = 5  # the norm of the curvature that those errors give
+MIN_SPURIOUS_SCALE = 0.01  # for an actuator, which may have no effect at all
+PRIOR_VARIANCE = 1  # features are standardized, so a correction is of order 1 at most
+REFERENCE_ROWS = 6000  # of the source, to measure the model's bias
+UNCANCELLED_BIAS_FRACTION = 0.25  # the bias differs a little between two datasets
+OVERFIT_NOISE_FACTOR = 2  # sampling noise stays within this factor of its expectation
+ABSORBED_MISFIT_RATIO = 2  # a map absorbs more of other physics than it leaves
+UNTRUSTED_DISCREPANCY = 0.5  # in nats; at this misfit the moments are as credible
 
 
 class Estimate(NamedTuple):
@@ -95,7 +118,6 @@ class Estimator:
     Args:
         dynamics: The source's dynamics model.
         space: The corrections, with q parameters.
-        settings: All settings of the alignment.
         rng: The source of the subsamples and of the Monte Carlo estimates.
         uses_policy_moments: Whether the moments of a policy's dataset count as evidence.
     """
@@ -104,14 +126,11 @@ class Estimator:
         self,
         dynamics: DynamicsModel,
         space: CorrectionSpace,
-        settings: AlignmentSettings,
         rng: Generator,
         uses_policy_moments: bool = True,
     ) -> None:
         self.dynamics = dynamics
         self.space = space
-        self.settings = settings
-        self.options = settings.estimation
         self.rng = rng
         self.uses_policy_moments = uses_policy_moments
         self._identity = np.eye(space.parameter_count)
@@ -126,12 +145,11 @@ class Estimator:
         Returns:
             The correction I + D.
         """
-        options = self.options
-        row_count = options.rough_start_rows // len(targets)
+        row_count = ROUGH_START_ROWS // len(targets)
         samples = [each.select_rows(slice(row_count)) for each in targets]
-        samples = [self._add_noise(sample, options.rough_delta_noise) for sample in samples]
+        samples = [self._add_noise(sample, ROUGH_DELTA_NOISE) for sample in samples]
         matrix = self.space.make_matrix(np.zeros(self.space.parameter_count))
-        for _ in range(options.max_rough_steps):
+        for _ in range(MAX_ROUGH_STEPS):
             parts = []
             for sample in samples:
                 corrected = self.space.apply_matrix(sample, matrix)
@@ -139,32 +157,31 @@ class Estimator:
                 covariance = term.fisher_information / len(corrected)
                 parts.append(
                     self._weigh_minimum(
-                        self._minimize(term), 0, covariance, self.options.rough_model_error_fraction
+                        self._minimize(term), 0, covariance, ROUGH_MODEL_ERROR_FRACTION
                     )
                 )
                 moments = self._compare_moments(corrected)
-                parts += [each.weigh(options.rough_moment_variance) for each in moments]
-            evidence = combine_evidence(parts, options.prior_variance)
+                parts += [each.weigh(ROUGH_MOMENT_VARIANCE) for each in moments]
+            evidence = combine_evidence(parts, PRIOR_VARIANCE)
             step = evidence.solve()
             matrix = matrix @ self.space.make_matrix(step)
-            if _measure_step(step, evidence) < options.rough_step_tolerance:
+            if _measure_step(step, evidence) < ROUGH_STEP_TOLERANCE:
                 break
         return matrix
 
     def estimate(self, targets: list[MidpointTransitions]) -> Estimate:
         """Estimate the correction of shuffled datasets that are nearly correct, in coordinates."""
-        options = self.options
-        targets = [self._add_noise(target, options.delta_noise) for target in targets]
+        targets = [self._add_noise(target, DELTA_NOISE) for target in targets]
         matrix = self.space.make_matrix(np.zeros(self.space.parameter_count))
-        for _ in range(options.max_steps):
+        for _ in range(MAX_STEPS):
             corrected = [self.space.apply_matrix(target, matrix) for target in targets]
             fits = [self._fit_dynamics(dataset) for dataset in corrected]
             moments = [each for dataset in corrected for each in self._compare_moments(dataset)]
             parts = [fit.evidence for fit in fits] + [each.weigh() for each in moments]
-            evidence = combine_evidence(parts, options.prior_variance)
+            evidence = combine_evidence(parts, PRIOR_VARIANCE)
             step = evidence.solve()
             matrix = matrix @ self.space.make_matrix(step)
-            if _measure_step(step, evidence) < options.step_tolerance:
+            if _measure_step(step, evidence) < STEP_TOLERANCE:
                 break
 
         weights = [np.trace(fit.evidence.information) + EPSILON for fit in fits]
@@ -178,30 +195,27 @@ class Estimator:
 
         This is Rao's score test, less the slope that the model has on the source's own rows.
         """
-        reference, term = self._make_target_term(self._add_noise(target, self.options.delta_noise))
+        reference, term = self._make_target_term(self._add_noise(target, DELTA_NOISE))
         slopes, variances = self._correct_term(term, reference.bias).compute_term_slopes()
         source_slopes, _ = reference.term.compute_term_slopes()
         return (slopes - source_slopes) ** 2 / (2 * variances + EPSILON)
 
     def _make_target_term(self, target: MidpointTransitions) -> tuple[_Reference, DynamicsTerm]:
         """Return the nearest source dataset's fit, and the term of enough of the target's rows."""
-        source_index = find_nearest_dataset(self.space.references, target, self.settings)
-        row_count = max(
-            self.options.min_rows, self.options.rows_per_parameter * self.space.parameter_count
-        )
-        sample = drop_extreme_actions(target, self.space.references, self.settings.sampling)
+        source_index = find_nearest_dataset(self.space.references, target)
+        row_count = max(MIN_ROWS, ROWS_PER_PARAMETER * self.space.parameter_count)
+        sample = drop_extreme_actions(target, self.space.references)
         term = self._make_term(sample.select_rows(slice(row_count)))
         return self._get_reference(source_index), term
 
     def _compare_moments(self, target: MidpointTransitions) -> list[MomentConditions]:
         """Compare all rows, and if possible the initial ones, with the nearest source dataset's."""
         references = self.space.references
-        source = references[find_nearest_dataset(references, target, self.settings)]
-        options = self.settings.moment_conditions
+        source = references[find_nearest_dataset(references, target)]
         conditions = []
-        if self.uses_policy_moments or is_random_behavior(target, self.settings.sampling):
-            conditions.append(compare_all_rows(target, source, self.space, options))
-        if initial := compare_initial_rows(target, source, self.space, options):
+        if self.uses_policy_moments or is_random_behavior(target):
+            conditions.append(compare_all_rows(target, source, self.space))
+        if initial := compare_initial_rows(target, source, self.space):
             conditions.append(initial)
         return conditions
 
@@ -217,7 +231,7 @@ class Estimator:
 
         # A correction x absorbs `x @ fisher @ x / 2` nats of a mismatch. That is taken to be a
         # multiple of what remains, and to be spread over all parameters.
-        absorbed_misfit = self.options.absorbed_misfit_ratio * discrepancy
+        absorbed_misfit = ABSORBED_MISFIT_RATIO * discrepancy
         misfit_variance = 2 * absorbed_misfit / self.space.parameter_count
 
         # Few episodes span few directions, so the others get the average design effect.
@@ -249,38 +263,32 @@ class Estimator:
             model_error_fraction: The part of the residual variance that is the model's own error.
         """
         gradient = -minimum.hessian @ (minimum.parameters - bias)
-        hessian = minimum.hessian - self.options.proximal_weight * self._identity
+        hessian = minimum.hessian - PROXIMAL_WEIGHT * self._identity
         # The model's own errors give the cost a slope and a curvature, even where the true dynamics
         # give none. So the sensors' directions of little curvature fade out.
         _, output_indices = self.space.parameter_indices
         scale = model_error_fraction / self.space.parameter_count**0.5
-        scales = np.where(
-            output_indices < self.space.dimension, scale, self.options.min_spurious_scale
-        )
-        covariance = covariance + np.diag(scales * self.options.spurious_slope) ** 2
-        fading = np.linalg.solve(
-            hessian + np.diag(scales * self.options.spurious_curvature), hessian
-        ).T
+        scales = np.where(output_indices < self.space.dimension, scale, MIN_SPURIOUS_SCALE)
+        covariance = covariance + np.diag(scales * SPURIOUS_SLOPE) ** 2
+        fading = np.linalg.solve(hessian + np.diag(scales * SPURIOUS_CURVATURE), hessian).T
         return Evidence.from_conditions(fading @ gradient, fading @ hessian, covariance)
 
     def _minimize(self, term: DynamicsTerm) -> _Minimum:
         """Minimize a term's cost plus a proximal penalty, by BFGS."""
-        weight = self.options.proximal_weight
+        weight = PROXIMAL_WEIGHT
 
         def compute_value_and_gradient(parameters: Array) -> tuple[float, Array]:
             value, gradient = term.compute_value_and_gradient(parameters)
             return value + weight * parameters @ parameters / 2, gradient + weight * parameters
 
-        solver = self.settings.prediction_error
         count = self.space.parameter_count
         hessian = term.fisher_information + weight * self._identity
         result = minimize_bfgs(
             compute_value_and_gradient,
             np.zeros(count),
             np.linalg.inv(hessian),
-            step_lengths=np.geomspace(1, solver.min_line_search_step, solver.line_search_trials),
-            tolerance=self.options.solver_tolerance**2 * count / len(term.transitions),
-            max_iterations=self.options.max_solver_iterations,
+            tolerance=SOLVER_TOLERANCE**2 * count / len(term.transitions),
+            max_iterations=MAX_SOLVER_ITERATIONS,
         )
         # The Fisher information mistakes the model's own errors for curvature, so a valley is often
         # flatter than it says. The path to the minimum shows the true curvature along it.
@@ -299,13 +307,13 @@ class Estimator:
         return replace(transitions, deltas=transitions.deltas + noise @ np.linalg.pinv(to_states))
 
     def _make_term(self, transitions: MidpointTransitions) -> DynamicsTerm:
-        sample = thin_stationary_rows(transitions, self.settings.sampling, self.rng)
-        return DynamicsTerm(self.dynamics, sample, self.space, self.settings, self.rng)
+        sample = thin_stationary_rows(transitions, self.rng)
+        return DynamicsTerm(self.dynamics, sample, self.space, self.rng)
 
     def _correct_term(self, term: DynamicsTerm, parameters: Array) -> DynamicsTerm:
         """Return the term of the same rows after a correction."""
         corrected = self.space.apply_matrix(term.transitions, self.space.make_matrix(parameters))
-        return DynamicsTerm(self.dynamics, corrected, self.space, self.settings, self.rng)
+        return DynamicsTerm(self.dynamics, corrected, self.space, self.rng)
 
     def _get_reference(self, source_index: int) -> _Reference:
         if source_index not in self._references:
@@ -314,11 +322,10 @@ class Estimator:
 
     def _fit_reference(self, source_index: int) -> _Reference:
         """Fit the correction of a source dataset, on the model's training and held-out rows."""
-        options = self.options
-        dataset = self._add_noise(self.space.references[source_index], options.delta_noise)
+        dataset = self._add_noise(self.space.references[source_index], DELTA_NOISE)
         held_out_count = self.space.held_out_counts[source_index]
         held_out_term = self._make_term(dataset.select_rows(slice(held_out_count)))
-        train_rows = slice(held_out_count, held_out_count + options.reference_rows)
+        train_rows = slice(held_out_count, held_out_count + REFERENCE_ROWS)
         term = self._make_term(dataset.select_rows(train_rows))
 
         bias = self._minimize(term).parameters
@@ -326,17 +333,14 @@ class Estimator:
         # The held-out rows are few, so they correct the bias only as far as they exceed noise.
         noise_level = self.space.parameter_count / len(held_out_term.transitions)
         signal_ratio = (
-            overfit
-            @ term.fisher_information
-            @ overfit
-            / (options.overfit_noise_factor * noise_level)
+            overfit @ term.fisher_information @ overfit / (OVERFIT_NOISE_FACTOR * noise_level)
         )
         bias = bias + (1 - 1 / max(signal_ratio, 1)) * overfit
-        bias_errors = np.array([options.uncancelled_bias_fraction * bias, overfit])
-        hessian = term.fisher_information + options.proximal_weight * self._identity
+        bias_errors = np.array([UNCANCELLED_BIAS_FRACTION * bias, overfit])
+        hessian = term.fisher_information + PROXIMAL_WEIGHT * self._identity
         term = self._correct_term(term, bias)
         sampling_errors = np.linalg.solve(hessian, term.gradient_error_factor.T).T
-        test = DiscrepancyTest(term, self.settings.discrepancy)
+        test = DiscrepancyTest(term)
         return _Reference(bias, bias_errors, sampling_errors, term, test)
 
     def _compute_covariance(
@@ -345,14 +349,14 @@ class Estimator:
         """Compute the covariance of the parameters' errors, shape (q, q)."""
         # Rounding can take a direction of an ill-conditioned sum below the prior's information.
         eigenvalues, eigenvectors = np.linalg.eigh(evidence.information)
-        variances = 1 / np.maximum(eigenvalues, 1 / self.options.prior_variance)
+        variances = 1 / np.maximum(eigenvalues, 1 / PRIOR_VARIANCE)
         covariance = (eigenvectors * variances) @ eigenvectors.T
 
         # Where the dynamics misfit, they cannot overrule the moments, so disagreement is error.
-        doubt = min(discrepancy / self.options.untrusted_discrepancy, 1)
+        doubt = min(discrepancy / UNTRUSTED_DISCREPANCY, 1)
         for conditions in moments:
             unbiased = replace(conditions, bias_variances=np.zeros_like(conditions.residuals))
-            disagreement = combine_evidence([unbiased.weigh()], self.options.prior_variance).solve()
+            disagreement = combine_evidence([unbiased.weigh()], PRIOR_VARIANCE).solve()
             covariance += doubt**2 / len(moments) * np.outer(disagreement, disagreement)
         return covariance
 

@@ -12,11 +12,14 @@ import numpy as np
 from dynaae_np.alignment.episodes import select_initial_rows
 from dynaae_np.alignment.estimation.corrections import CorrectionSpace
 from dynaae_np.alignment.estimation.evidence import Evidence, compute_design_effect
-from dynaae_np.alignment.settings import MomentConditionSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.linalg import append_column, compute_covariance, compute_matrix_power
 from dynaae_np.numerics.resampling import compute_error_factor, split_by_group
 from dynaae_np.types import EPSILON, Array
+
+COVARIANCE_REGULARIZATION = 1e-3  # of each pooled variance; resets may be deterministic
+SAMPLING_TOLERANCE = 2  # a variance from few episodes is known within this factor
+MAX_STANDARDIZED_RESIDUAL = 2  # a condition that fails by more is down-weighted
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,6 @@ def compare_all_rows(
     target: MidpointTransitions,
     source: MidpointTransitions,
     space: CorrectionSpace,
-    settings: MomentConditionSettings,
 ) -> MomentConditions:
     """Equate the states' means, their covariances, and their correlations with the actions.
 
@@ -72,7 +74,6 @@ def compare_all_rows(
         target: The target's transitions, in the coordinates of `space`.
         source: The source's transitions under the most similar behavior, in the same coordinates.
         space: The corrections.
-        settings: The settings of the bias estimate.
     """
 
     def make_sample(transitions: MidpointTransitions) -> _Sample:
@@ -85,14 +86,13 @@ def compare_all_rows(
     mean_differences = target.actions.mean(axis=0) - source.actions.mean(axis=0)
     differences = np.log(action_variances[0] / action_variances[1]) ** 2 + mean_differences**2
     min_bias_variance = float(differences.mean())
-    return _compare(make_sample(target), make_sample(source), min_bias_variance, space, settings)
+    return _compare(make_sample(target), make_sample(source), min_bias_variance, space)
 
 
 def compare_initial_rows(
     target: MidpointTransitions,
     source: MidpointTransitions,
     space: CorrectionSpace,
-    settings: MomentConditionSettings,
 ) -> MomentConditions | None:
     """Equate the moments of the episodes' first observations, which no behavior affects.
 
@@ -101,11 +101,11 @@ def compare_initial_rows(
     """
     samples = []
     for transitions in (target, source):
-        initial = select_initial_rows(transitions, settings)
+        initial = select_initial_rows(transitions)
         if initial is None:
             return None
         samples.append(_Sample(initial.observations, initial.actions[:, :0], initial.group_indices))
-    return _compare(samples[0], samples[1], 0, space, settings)
+    return _compare(samples[0], samples[1], 0, space)
 
 
 def _compare(
@@ -113,12 +113,11 @@ def _compare(
     source: _Sample,
     min_bias_variance: float,
     space: CorrectionSpace,
-    settings: MomentConditionSettings,
 ) -> MomentConditions:
     """Equate the second moments of v = [whitened coordinates, covariates, 1] of two samples."""
     dimension = space.dimension
     pooled_covariance = space.pooled_covariance
-    regularization = settings.covariance_regularization * np.diag(np.diag(pooled_covariance))
+    regularization = COVARIANCE_REGULARIZATION * np.diag(np.diag(pooled_covariance))
     # Both samples set the whitening and the Jacobian equally. Otherwise their noise would correlate
     # with that of the residuals, and shrink the gains.
     covariance = (
@@ -161,11 +160,11 @@ def _compare(
     is_mean = second == variable_count - 1
     mean_scales = np.diag(whitening @ pooled_covariance @ whitening)
     sampling_variances = np.sum(error_factor**2, axis=0)
-    excess = residuals**2 - settings.sampling_tolerance * sampling_variances
+    excess = residuals**2 - SAMPLING_TOLERANCE * sampling_variances
     shape_bias = max(min_bias_variance, excess[~is_mean].mean(), 0)
     mean_bias = max(shape_bias, np.mean(excess[is_mean] / mean_scales))
     bias_variances = np.where(is_mean, mean_bias * mean_scales[first], shape_bias)
 
-    outlier_variances = (residuals / settings.max_standardized_residual) ** 2 - sampling_variances
+    outlier_variances = (residuals / MAX_STANDARDIZED_RESIDUAL) ** 2 - sampling_variances
     bias_variances = np.maximum(bias_variances, outlier_variances)
     return MomentConditions(residuals, jacobian, error_factor, bias_variances)

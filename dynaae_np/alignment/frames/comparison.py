@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dynaae_np.alignment.frames.dataset import FrameDataset, FrameRows, truncate_features
-from dynaae_np.alignment.frames.settings import FrameSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.neighbors import find_nearest_neighbors
 from dynaae_np.types import EPSILON, Array, TransitionBatch
+
+STATE_DIMENSION = 12  # slow features; fewer resolve no action, later ones are unstable
+CHUNK_ELEMENT_COUNT = 2**21  # pixels translated at a time, which bounds the memory
 
 type BatchFunction = Callable[[Array], Array]
 
@@ -37,12 +39,12 @@ class FrameComparison:
 
 
 def compare_frames(
-    source: FrameDataset, rows: FrameRows, translate: BatchFunction, settings: FrameSettings
+    source: FrameDataset, rows: FrameRows, translate: BatchFunction
 ) -> FrameComparison:
     """Translate `rows` in chunks, and compare their raw pixels with the source's."""
     scaler = source.scaler
     mean_frame = scaler.mean.astype(np.float32)
-    chunk_size = max(1, settings.chunk_element_count // mean_frame.size)
+    chunk_size = max(1, CHUNK_ELEMENT_COUNT // mean_frame.size)
     chunks = []
     squared_norms = np.full(5, EPSILON**2)
     for start in range(0, len(rows), chunk_size):
@@ -50,7 +52,7 @@ def compare_frames(
         frames = translate(batch.observations).astype(np.float32)
         next_frames = translate(batch.next_observations).astype(np.float32)
         components = scaler.transform(frames)
-        neighbors, _ = find_nearest_neighbors(components, source.components, len(components))
+        neighbors, _ = find_nearest_neighbors(components, source.components)
         chunks.append((components, scaler.transform(next_frames), neighbors))
 
         matched = source.rows.select_rows(neighbors).read_frames()
@@ -68,11 +70,11 @@ def compare_frames(
     components, next_components, neighbors = map(np.concatenate, zip(*chunks, strict=True))
     batch = TransitionBatch(components, rows.actions, next_components)
     slow_features = MidpointTransitions.from_batch(batch).apply_map(source.slow_map)
-    slow_features = replace(slow_features, group_indices=rows.find_blocks(settings))
+    slow_features = replace(slow_features, group_indices=rows.find_blocks())
     pixel_error, variance, difference_error, energy, matched_energy = squared_norms.tolist()
     return FrameComparison(
         components=components,
-        states=truncate_features(slow_features, settings.state_dimension),
+        states=truncate_features(slow_features, STATE_DIMENSION),
         neighbors=neighbors,
         pixel_error=pixel_error / variance,
         difference_error=difference_error / matched_energy,

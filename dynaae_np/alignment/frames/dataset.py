@@ -4,13 +4,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dynaae_np.alignment.frames.settings import FrameSettings
+from dynaae_np.alignment.settings import FrameSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.logs import ActionEncoder, ObservationScaler, Transitions
 from dynaae_np.logs.scaling import ScalerSettings
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.linalg import compute_pca_whitening, compute_second_moment
 from dynaae_np.types import Array, Generator, TransitionBatch
+
+VALIDATION_INTERVAL = 5  # one block in this many is held out: enough, at little cost
+BLOCK_COUNT = 100  # of contiguous rows, since adjacent rows are near copies
+MAX_PCA_ROWS = 6000  # more rows barely change the subspace
+MAX_PCA_ELEMENT_COUNT = 2**25  # bounds the memory of a sample of large frames
+SLOWNESS_RIDGE = 1e-4  # components of less variance would be slow by chance
+INPUT_DIMENSION = 48  # of the target's slow features; enough to express the state
 
 
 @dataclass(frozen=True)
@@ -35,9 +42,9 @@ class FrameRows:
         """Select rows by indices, a mask or a slice."""
         return FrameRows(self.log, self.indices[rows], self.actions[rows])
 
-    def find_blocks(self, settings: FrameSettings) -> Array:
+    def find_blocks(self) -> Array:
         """Return the index of each row's block of contiguous rows in the log, shape (n,)."""
-        return self.indices * min(settings.block_count, len(self.log)) // len(self.log)
+        return self.indices * min(BLOCK_COUNT, len(self.log)) // len(self.log)
 
     def read_frames(self) -> TransitionBatch:
         """Copy the rows' raw observations and next observations, each (n, *shape)."""
@@ -74,13 +81,11 @@ def sample_frame_rows(
     return FrameRows(log, indices, actions[indices])
 
 
-def split_frame_rows(
-    rows: FrameRows, settings: FrameSettings, rng: Generator
-) -> tuple[FrameRows, FrameRows]:
+def split_frame_rows(rows: FrameRows, rng: Generator) -> tuple[FrameRows, FrameRows]:
     """Return the training rows, and the rows of the random blocks that are held out."""
-    block_count = min(settings.block_count, len(rows.log))
-    is_validation_block = rng.permutation(block_count) % settings.validation_interval == 0
-    is_validation_row = is_validation_block[rows.find_blocks(settings)]
+    block_count = min(BLOCK_COUNT, len(rows.log))
+    is_validation_block = rng.permutation(block_count) % VALIDATION_INTERVAL == 0
+    is_validation_row = is_validation_block[rows.find_blocks()]
     return rows.select_rows(~is_validation_row), rows.select_rows(is_validation_row)
 
 
@@ -89,7 +94,7 @@ def fit_frame_scaler(
 ) -> ObservationScaler:
     """Fit PCA to equally many observations of each part, with one gain for all pixels."""
     pixel_count = parts[0].log.observations[0].size
-    row_count = min(settings.max_pca_element_count // pixel_count, settings.max_pca_rows)
+    row_count = min(MAX_PCA_ELEMENT_COUNT // pixel_count, MAX_PCA_ROWS)
     row_count = max(row_count, settings.rank) // len(parts)
     frames = np.concatenate([part.log.observations[part.indices[:row_count]] for part in parts])
 
@@ -101,20 +106,18 @@ def fit_frame_scaler(
     return ObservationScaler.fit([frames], settings.rank, rng, scaler_settings)
 
 
-def fit_frame_dataset(
-    rows: FrameRows, scaler: ObservationScaler, settings: FrameSettings
-) -> FrameDataset:
+def fit_frame_dataset(rows: FrameRows, scaler: ObservationScaler) -> FrameDataset:
     """Reduce the frames of `rows` by `scaler`, and then by `fit_slow_features`."""
     log = rows.log
     components = scaler.transform(log.observations, rows.indices)
     next_components = scaler.transform(log.next_observations, rows.indices)
     batch = TransitionBatch(components, rows.actions, next_components)
     transitions = MidpointTransitions.from_batch(batch)
-    slow_map = fit_slow_features(transitions, settings)
+    slow_map = fit_slow_features(transitions)
     return FrameDataset(rows, scaler, components, slow_map, transitions.apply_map(slow_map))
 
 
-def fit_slow_features(transitions: MidpointTransitions, settings: FrameSettings) -> AffineMap:
+def fit_slow_features(transitions: MidpointTransitions) -> AffineMap:
     """Find the whitened directions that change least in one step: linear slow feature analysis.
 
     Each direction w minimizes `w^T (E[delta^T delta] + ridge I) w`, subject to a variance of 1 and
@@ -123,16 +126,15 @@ def fit_slow_features(transitions: MidpointTransitions, settings: FrameSettings)
 
     Args:
         transitions: Transitions of dimension p, whose mean variance is 1.
-        settings: The ridge, and the number of features.
 
     Returns:
         The map to at most `input_dimension` features, slowest first.
     """
     whitening = compute_pca_whitening(transitions.covariance)
     delta_moment = compute_second_moment(transitions.deltas)
-    delta_moment += settings.slowness_ridge * np.eye(transitions.dimension)
+    delta_moment += SLOWNESS_RIDGE * np.eye(transitions.dimension)
     _, rotation = np.linalg.eigh(whitening.T @ delta_moment @ whitening)
-    return transitions.make_centering_map(whitening @ rotation[:, : settings.input_dimension])
+    return transitions.make_centering_map(whitening @ rotation[:, :INPUT_DIMENSION])
 
 
 def truncate_features(transitions: MidpointTransitions, dimension: int) -> MidpointTransitions:

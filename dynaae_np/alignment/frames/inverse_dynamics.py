@@ -10,10 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from dynaae_np.alignment.frames.dataset import concatenate_coordinates
-from dynaae_np.alignment.frames.settings import FrameSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.neighbors import find_nearest_neighbors
 from dynaae_np.types import Array
+
+ROWS_PER_CELL = 128  # small cells are nearly flat, and still determine a linear model
+CELL_OVERLAP = 2  # a model is fitted on this many times its cell's rows, for its edges
+CLUSTERING_ITERATIONS = 5  # of k-means; the cells need only be of similar size
+CELL_RIDGE = 1e-3  # thinner directions hold aliasing that no map reproduces
 
 
 @dataclass(frozen=True)
@@ -34,24 +38,21 @@ class InverseDynamicsModel:
     precisions: Array
     action_range: tuple[Array, Array]
 
-    def find_cells(self, states: MidpointTransitions, settings: FrameSettings) -> Array:
+    def find_cells(self, states: MidpointTransitions) -> Array:
         """Return the index of each transition's cell, shape (n,)."""
-        chunk_size = settings.neighbor_chunk_size
-        return find_nearest_neighbors(states.midpoints, self.centers, chunk_size).indices
+        return find_nearest_neighbors(states.midpoints, self.centers).indices
 
-    def predict_actions(self, states: MidpointTransitions, settings: FrameSettings) -> Array:
+    def predict_actions(self, states: MidpointTransitions) -> Array:
         """Return each transition's action, shape (n, k), clipped to the logged range."""
-        cells = self.find_cells(states, settings)
+        cells = self.find_cells(states)
         actions = np.vecmat(concatenate_coordinates(states), self.weights[cells])
         return np.clip(actions + self.offsets[cells], *self.action_range)
 
 
-def fit_inverse_dynamics(
-    states: MidpointTransitions, settings: FrameSettings
-) -> InverseDynamicsModel:
+def fit_inverse_dynamics(states: MidpointTransitions) -> InverseDynamicsModel:
     """Partition shuffled `states` by k-means, and fit a ridge regression around each center."""
-    centers = _cluster_points(states.midpoints, settings)
-    neighbor_count = min(settings.cell_overlap * settings.rows_per_cell, len(states))
+    centers = _cluster_points(states.midpoints)
+    neighbor_count = min(CELL_OVERLAP * ROWS_PER_CELL, len(states))
     scores = np.sum(states.midpoints**2, axis=1) - 2 * centers @ states.midpoints.T
     neighbors = np.argpartition(scores, neighbor_count - 1, axis=1)[:, :neighbor_count]
 
@@ -60,17 +61,17 @@ def fit_inverse_dynamics(
     input_means = inputs.mean(axis=1)
     inputs -= input_means[:, None]
     covariances = inputs.mT @ inputs / neighbor_count
-    precisions = np.linalg.inv(covariances + settings.cell_ridge * np.eye(inputs.shape[2]))
+    precisions = np.linalg.inv(covariances + CELL_RIDGE * np.eye(inputs.shape[2]))
     weights = precisions @ (inputs.mT @ actions / neighbor_count)
     offsets = actions.mean(axis=1) - np.vecmat(input_means, weights)
     action_range = states.actions.min(axis=0), states.actions.max(axis=0)
     return InverseDynamicsModel(centers, weights, offsets, precisions, action_range)
 
 
-def _cluster_points(points: Array, settings: FrameSettings) -> Array:
+def _cluster_points(points: Array) -> Array:
     """Return the centers (m, d) of Lloyd's k-means on shuffled `points` (n, d)."""
-    centers = points[:: settings.rows_per_cell]
-    for _ in range(settings.clustering_iterations):
-        cells = find_nearest_neighbors(points, centers, settings.neighbor_chunk_size).indices
+    centers = points[::ROWS_PER_CELL]
+    for _ in range(CLUSTERING_ITERATIONS):
+        cells = find_nearest_neighbors(points, centers).indices
         centers = np.array([points[cells == cell].mean(axis=0) for cell in np.unique(cells)])
     return centers

@@ -15,19 +15,29 @@ from dynaae_np.alignment.frames.dataset import (
     truncate_features,
 )
 from dynaae_np.alignment.frames.inverse_dynamics import InverseDynamicsModel
-from dynaae_np.alignment.frames.settings import FrameSettings
 from dynaae_np.alignment.frames.source import FrameSource
 from dynaae_np.alignment.moment_matching import (
     compute_smooth_dynamics_moments,
     solve_orthogonal_alignment,
 )
-from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.mappings import NetworkMap
 from dynaae_np.numerics.affine import AffineMap
-from dynaae_np.numerics.neighbors import find_nearest_neighbors, match_nearest_neighbors
+from dynaae_np.numerics.neighbors import (
+    find_nearest_neighbors,
+    match_nearest_neighbors,
+)
 from dynaae_np.numerics.regression import fit_ridge_regression
 from dynaae_np.types import EPSILON, Generator
+
+SAMPLE_SIZE = 3000  # of each domain in one iteration; matching is quadratic in this
+REFINEMENT_ITERATIONS = 16  # a finalist's error no longer falls after these
+INITIAL_RANKS = (3, 4, 6, 8, 10, 12)  # some split features of equal slowness
+DAMPING = 0.01  # of a Gauss-Newton step; less leaves the source's manifold
+SEARCH_ITERATIONS = 4  # enough to rank the candidates
+MIN_COMPETITOR_DISTANCE = 0.7  # RMS; nearer maps converge together, a mirror has 1.4
+SCORE_TOLERANCE = 0.3  # in standard errors; iterates share most of their noise
+FRAME_RIDGE = 1e-4  # of the mean variance of a component; more blurs the frames
 
 
 class Candidate(NamedTuple):
@@ -45,7 +55,6 @@ def search_state_maps(
     source: FrameSource,
     target: MidpointTransitions,
     initial_maps: list[AffineMap],
-    settings: FrameSettings,
     rng: Generator,
 ) -> list[AffineMap]:
     """Refine each initial map briefly, and then the best one and its competitor fully.
@@ -54,7 +63,6 @@ def search_state_maps(
         source: The source's states, of dimension d, and their inverse dynamics.
         target: The target's shuffled slow features, of dimension p.
         initial_maps: Maps from p to d dimensions.
-        settings: The iteration counts, and the distance at which two maps differ.
         rng: The source of the subsamples.
 
     Returns:
@@ -63,40 +71,37 @@ def search_state_maps(
 
     def refine_maps(state_maps: list[AffineMap], iteration_count: int) -> list[AffineMap]:
         candidates = [
-            _refine_map(source, target, state_map, iteration_count, settings, rng)
-            for state_map in state_maps
+            _refine_map(source, target, state_map, iteration_count, rng) for state_map in state_maps
         ]
         candidates.sort(key=lambda candidate: candidate.score, reverse=True)
         best_map, *other_maps = (candidate.state_map for candidate in candidates)
         best_states = best_map(target.midpoints)
         for state_map in other_maps:
             squared_distance = np.mean((state_map(target.midpoints) - best_states) ** 2)
-            if squared_distance > settings.min_competitor_distance**2:
+            if squared_distance > MIN_COMPETITOR_DISTANCE**2:
                 return [best_map, state_map]
         return [best_map]
 
-    finalists = refine_maps(initial_maps, settings.search_iterations)
-    return refine_maps(finalists, settings.refinement_iterations)
+    finalists = refine_maps(initial_maps, SEARCH_ITERATIONS)
+    return refine_maps(finalists, REFINEMENT_ITERATIONS)
 
 
 def generate_initial_maps(
-    source: MidpointTransitions, target: MidpointTransitions, settings: AlignmentSettings
+    source: MidpointTransitions, target: MidpointTransitions
 ) -> list[AffineMap]:
     """Match the moments of several numbers of the slowest features, and extend each map by ICP."""
-    options = settings.frames
-    source_sample = source.select_rows(slice(options.sample_size))
-    target_sample = target.select_rows(slice(options.sample_size))
+    source_sample = source.select_rows(slice(SAMPLE_SIZE))
+    target_sample = target.select_rows(slice(SAMPLE_SIZE))
     max_rank = min(source.dimension, target.dimension)
     initial_maps = []
-    for rank in sorted({min(rank, max_rank) for rank in options.initial_ranks}):
+    for rank in sorted({min(rank, max_rank) for rank in INITIAL_RANKS}):
         rotations = solve_orthogonal_alignment(
-            compute_smooth_dynamics_moments(truncate_features(source, rank), settings),
-            compute_smooth_dynamics_moments(truncate_features(target, rank), settings),
-            settings.moment_matching,
+            compute_smooth_dynamics_moments(truncate_features(source, rank)),
+            compute_smooth_dynamics_moments(truncate_features(target, rank)),
         )
         for rotation in rotations:
             state_map = AffineMap.from_arrays(np.eye(target.dimension, rank) @ rotation)
-            initial_maps.append(run_icp_iteration(source_sample, target_sample, state_map, options))
+            initial_maps.append(run_icp_iteration(source_sample, target_sample, state_map))
     return initial_maps
 
 
@@ -104,7 +109,6 @@ def run_icp_iteration(
     source: MidpointTransitions,
     target: MidpointTransitions,
     state_map: AffineMap,
-    settings: FrameSettings,
 ) -> AffineMap:
     """Match transitions in both directions, and regress the source's midpoints on the target's.
 
@@ -112,7 +116,6 @@ def run_icp_iteration(
         source: Transitions of dimension d.
         target: Transitions of dimension p.
         state_map: The current map from p dimensions to the first r <= d, in which rows are matched.
-        settings: The chunk size.
 
     Returns:
         The new map, from p to d dimensions.
@@ -120,7 +123,6 @@ def run_icp_iteration(
     matches = match_nearest_neighbors(
         concatenate_coordinates(truncate_features(source, state_map.output_dimension)),
         concatenate_coordinates(target.apply_map(state_map)),
-        settings.neighbor_chunk_size,
     )
     inputs = target.midpoints[matches.target_indices]
     return fit_ridge_regression(inputs, source.midpoints[matches.source_indices])
@@ -130,7 +132,6 @@ def take_gauss_newton_step(
     model: InverseDynamicsModel,
     target: MidpointTransitions,
     state_map: AffineMap,
-    settings: FrameSettings,
 ) -> AffineMap:
     """Reduce the error of the implied actions, by a step that stays on the source's manifold.
 
@@ -146,14 +147,13 @@ def take_gauss_newton_step(
         model: The source's inverse dynamics, for states of dimension d.
         target: Transitions of dimension p.
         state_map: The current map from p to d dimensions.
-        settings: The damping.
 
     Returns:
         The new map.
     """
     states = target.apply_map(state_map)
-    cells = model.find_cells(states, settings)
-    residuals = model.predict_actions(states, settings) - target.actions
+    cells = model.find_cells(states)
+    residuals = model.predict_actions(states) - target.actions
     input_count, dimension = state_map.matrix.shape
     ones = np.ones((len(target), 1), np.float32)
     inputs = np.hstack([target.midpoints, ones, target.deltas, np.zeros_like(ones)])
@@ -163,7 +163,7 @@ def take_gauss_newton_step(
     gradient = inputs.reshape(-1, input_count).T @ state_gradients
     cell_inputs = [inputs[cells == cell] for cell in range(len(model.centers))]
     gram_matrices = np.array([rows.T @ rows for rows in cell_inputs])
-    metrics = model.weights @ model.weights.mT + settings.damping * model.precisions
+    metrics = model.weights @ model.weights.mT + DAMPING * model.precisions
     hessian = np.einsum(
         "capbq,cadbe->pdqe",
         gram_matrices.reshape(-1, 2, input_count, 2, input_count),
@@ -176,17 +176,14 @@ def take_gauss_newton_step(
     return AffineMap.from_arrays(matrix[:-1], matrix[-1])
 
 
-def fit_frame_map(
-    source: FrameSource, target: FrameDataset, state_map: AffineMap, settings: FrameSettings
-) -> NetworkMap:
+def fit_frame_map(source: FrameSource, target: FrameDataset, state_map: AffineMap) -> NetworkMap:
     """Pair each target observation with the source's nearest in state, and regress the frames."""
     neighbors = find_nearest_neighbors(
         state_map(target.slow_features.observations),
         source.states.observations,
-        settings.neighbor_chunk_size,
     )
     outputs = source.dataset.components[neighbors.indices]
-    layer = fit_ridge_regression(target.components, outputs, settings.frame_ridge)
+    layer = fit_ridge_regression(target.components, outputs, FRAME_RIDGE)
     return NetworkMap([layer], target.scaler, source.dataset.scaler)
 
 
@@ -195,7 +192,6 @@ def _refine_map(
     target: MidpointTransitions,
     state_map: AffineMap,
     iteration_count: int,
-    settings: FrameSettings,
     rng: Generator,
 ) -> Candidate:
     """Alternate both steps, and return the first iterate whose score is the best but for chance.
@@ -204,22 +200,22 @@ def _refine_map(
     """
 
     def score_map(state_map: AffineMap) -> Candidate:
-        actions = source.model.predict_actions(target.apply_map(state_map), settings)
+        actions = source.model.predict_actions(target.apply_map(state_map))
         actions -= actions.mean(axis=0)
         logged_actions = target.actions - target.actions.mean(axis=0)
         norm = np.linalg.norm(actions) * np.linalg.norm(logged_actions)
         return Candidate(state_map, float(np.vdot(actions, logged_actions) / (norm + EPSILON)))
 
     def sample_rows(transitions: MidpointTransitions) -> MidpointTransitions:
-        return transitions.select_rows(rng.permutation(len(transitions))[: settings.sample_size])
+        return transitions.select_rows(rng.permutation(len(transitions))[:SAMPLE_SIZE])
 
     candidates = [score_map(state_map)]
     for _ in range(iteration_count):
         sample = sample_rows(target)
-        state_map = take_gauss_newton_step(source.model, sample, state_map, settings)
-        state_map = run_icp_iteration(sample_rows(source.states), sample, state_map, settings)
+        state_map = take_gauss_newton_step(source.model, sample, state_map)
+        state_map = run_icp_iteration(sample_rows(source.states), sample, state_map)
         candidates.append(score_map(state_map))
     best_score = max(candidate.score for candidate in candidates)
     standard_error = abs(1 - best_score**2) / len(target) ** 0.5
-    min_score = best_score - settings.score_tolerance * standard_error
+    min_score = best_score - SCORE_TOLERANCE * standard_error
     return next(candidate for candidate in candidates if candidate.score >= min_score)

@@ -18,6 +18,7 @@ from dynaae_np.alignment.frames.dataset import (
     split_frame_rows,
 )
 from dynaae_np.alignment.frames.linear_map import (
+    SAMPLE_SIZE,
     fit_frame_map,
     generate_initial_maps,
     search_state_maps,
@@ -33,6 +34,10 @@ from dynaae_np.logs import ActionEncoder, Transitions
 from dynaae_np.mappings import ColumnMap, ObservationMap
 from dynaae_np.numerics.regression import fit_ridge_regression
 from dynaae_np.types import Generator
+
+MAX_GIVEN_MAP_ROWS = 4000  # validate a map that needs no fit; as many as a fit holds out
+MAX_IDENTITY_BIAS = 0.08  # a linear map reaches this, so one is fitted beyond it
+TAIL_RANK = 32  # principal components; later ones have long tails in a bounded scene too
 
 
 @dataclass(frozen=True)
@@ -130,7 +135,7 @@ def _select_result(results: Iterator[FrameResult], settings: AlignmentSettings) 
     for result in results:
         is_identity = isinstance(result.observation_map, ColumnMap)
         bias = result.metrics.implied_action_bias or 0
-        is_improvable = is_identity and bias > settings.frames.max_identity_bias
+        is_improvable = is_identity and bias > MAX_IDENTITY_BIAS
         if run_checks(result.metrics, settings.thresholds).is_aligned and not is_improvable:
             return result
         earlier_results.append(result)
@@ -142,12 +147,9 @@ def _select_result(results: Iterator[FrameResult], settings: AlignmentSettings) 
 def _validate_given_map(
     problem: FrameProblem, source: FrameSource, observation_map: ObservationMap
 ) -> FrameResult:
-    options = problem.settings.frames
-    rows = problem.target_rows.select_rows(slice(options.max_given_map_rows))
+    rows = problem.target_rows.select_rows(slice(MAX_GIVEN_MAP_ROWS))
     is_fitted = not isinstance(observation_map, ColumnMap)
-    metrics = validate_frame_map(
-        source, rows, observation_map, problem.policy, options, is_fitted=is_fitted
-    )
+    metrics = validate_frame_map(source, rows, observation_map, problem.policy, is_fitted=is_fitted)
     return FrameResult(observation_map, metrics)
 
 
@@ -159,13 +161,13 @@ def _generate_linear_maps(
 ) -> Iterator[FrameResult]:
     """Fit and validate one linear map for each model of the source."""
     options = problem.settings.frames
-    train_rows, validation_rows = split_frame_rows(problem.target_rows, options, rng)
-    target = fit_frame_dataset(train_rows, fit_frame_scaler([train_rows], options, rng), options)
+    train_rows, validation_rows = split_frame_rows(problem.target_rows, rng)
+    target = fit_frame_dataset(train_rows, fit_frame_scaler([train_rows], options, rng))
     for source in sources:
         results = []
         for frame_map in _fit_competing_maps(source, target, initial, problem.settings, rng):
             metrics = validate_frame_map(
-                source, validation_rows, frame_map, problem.policy, options, is_fitted=True
+                source, validation_rows, frame_map, problem.policy, is_fitted=True
             )
             results.append(FrameResult(frame_map, metrics))
         (best_map, metrics), *competitors = results
@@ -177,7 +179,7 @@ def _generate_linear_maps(
         metrics = replace(metrics, ambiguity=max(scores, default=0) / PASSING_SCORE)
         if not problem.has_policy_log:
             # The policy may go anywhere, and the map cannot draw states that no log has.
-            metrics = replace(metrics, tail_growth=_measure_tail_growth(source, problem.settings))
+            metrics = replace(metrics, tail_growth=_measure_tail_growth(source))
         yield FrameResult(best_map, metrics)
 
 
@@ -189,21 +191,18 @@ def _fit_competing_maps(
     rng: Generator,
 ) -> list[ObservationMap]:
     """Return the best linear map between the frames, and then its competitor if it has one."""
-    options = settings.frames
-    initial_maps = generate_initial_maps(source.states, target.slow_features, settings)
+    initial_maps = generate_initial_maps(source.states, target.slow_features)
     if initial:
-        sample = slice(options.sample_size)
-        states = compare_frames(
-            source.dataset, target.rows.select_rows(sample), initial, options
-        ).states
+        sample = slice(SAMPLE_SIZE)
+        states = compare_frames(source.dataset, target.rows.select_rows(sample), initial).states
         inputs = target.slow_features.midpoints[sample]
         initial_maps.append(fit_ridge_regression(inputs, states.midpoints))
-    state_maps = search_state_maps(source, target.slow_features, initial_maps, options, rng)
-    return [fit_frame_map(source, target, state_map, options) for state_map in state_maps]
+    state_maps = search_state_maps(source, target.slow_features, initial_maps, rng)
+    return [fit_frame_map(source, target, state_map) for state_map in state_maps]
 
 
-def _measure_tail_growth(source: FrameSource, settings: AlignmentSettings) -> float:
+def _measure_tail_growth(source: FrameSource) -> float:
     """Apply `compute_tail_growth` to the source's partially whitened frames."""
-    components = source.dataset.components[:, : settings.frames.tail_rank]
-    whitening = fit_zca_whitening(components, settings.whitening, is_partial=True)
-    return compute_tail_growth(whitening(components), settings.metrics)
+    components = source.dataset.components[:, :TAIL_RANK]
+    whitening = fit_zca_whitening(components, is_partial=True)
+    return compute_tail_growth(whitening(components))

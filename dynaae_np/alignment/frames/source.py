@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dynaae_np.alignment.frames.comparison import FrameComparison, compare_frames
+from dynaae_np.alignment.frames.comparison import STATE_DIMENSION, FrameComparison, compare_frames
 from dynaae_np.alignment.frames.dataset import (
     FrameDataset,
     FrameRows,
@@ -16,7 +16,7 @@ from dynaae_np.alignment.frames.dataset import (
     truncate_features,
 )
 from dynaae_np.alignment.frames.inverse_dynamics import InverseDynamicsModel, fit_inverse_dynamics
-from dynaae_np.alignment.frames.settings import FrameSettings
+from dynaae_np.alignment.settings import FrameSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.logs import ActionEncoder, Transitions
 from dynaae_np.types import Generator
@@ -53,16 +53,16 @@ def generate_frame_sources(
 
     def split_log(log: Transitions) -> tuple[FrameRows, FrameRows]:
         rows = sample_frame_rows(log, action_encoder, settings, rng)
-        return split_frame_rows(rows, settings, rng)
+        return split_frame_rows(rows, rng)
 
     behaviors = [split_log(log) for log in logs]
     scaler = fit_frame_scaler([train_rows for train_rows, _ in behaviors], settings, rng)
 
     def fit_source(train_rows: FrameRows, validation_rows: FrameRows) -> FrameSource:
-        dataset = fit_frame_dataset(train_rows, scaler, settings)
-        states = truncate_features(dataset.slow_features, settings.state_dimension)
-        model = fit_inverse_dynamics(states, settings)
-        reference = compare_frames(dataset, validation_rows, np.asarray, settings)
+        dataset = fit_frame_dataset(train_rows, scaler)
+        states = truncate_features(dataset.slow_features, STATE_DIMENSION)
+        model = fit_inverse_dynamics(states)
+        reference = compare_frames(dataset, validation_rows, np.asarray)
         return FrameSource(dataset, states, model, validation_rows, reference, behaviors)
 
     for train_rows, validation_rows in behaviors:

@@ -5,12 +5,16 @@ import numpy as np
 from dynaae_np.alignment.frames.comparison import BatchFunction, FrameComparison, compare_frames
 from dynaae_np.alignment.frames.dataset import FrameRows
 from dynaae_np.alignment.frames.inverse_dynamics import InverseDynamicsModel
-from dynaae_np.alignment.frames.settings import FrameSettings
 from dynaae_np.alignment.frames.source import FrameSource
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.validation.metrics import ValidationMetrics, compute_action_disagreement
 from dynaae_np.numerics.neighbors import find_nearest_neighbors
 from dynaae_np.types import EPSILON, Array
+
+ERROR_FLOOR = 0.025  # of the variance; a dense log's neighbors are nearer than matters
+IDENTITY_NOISE_ALLOWANCE = 1.5  # times the bias's noise; chance rarely exceeds this
+BIAS_RIDGE = 1e-3  # a policy's actions are nearly a function of the state
+MAX_POLICY_ROWS = 500  # the policy is called four times for each
 
 
 def validate_frame_map(
@@ -18,7 +22,6 @@ def validate_frame_map(
     rows: FrameRows,
     translate: BatchFunction,
     policy: BatchFunction | None,
-    settings: FrameSettings,
     *,
     is_fitted: bool,
 ) -> ValidationMetrics:
@@ -29,7 +32,6 @@ def validate_frame_map(
         rows: Rows of the target that did not fit the map.
         translate: The map, from a batch of the target's frames to the source's.
         policy: From a batch of the source's frames to encoded actions, if the user gave one.
-        settings: The settings of the metrics.
         is_fitted: Whether the map knows only the frames that it was fitted on. The identity does
             not depend on them, so it needs no coverage.
 
@@ -37,22 +39,22 @@ def validate_frame_map(
         The metrics. Their `ambiguity` is 0, since no competitor is considered here.
     """
     reference = source.reference
-    comparison = compare_frames(source.dataset, rows, translate, settings)
-    floor = settings.error_floor
-    bias, noise = compute_action_bias(source.model, reference.states, comparison.states, settings)
+    comparison = compare_frames(source.dataset, rows, translate)
+    floor = ERROR_FLOOR
+    bias, noise = compute_action_bias(source.model, reference.states, comparison.states)
 
     # A fit has minimized the bias, so only the noise's expected share is removed. The identity is
     # the null hypothesis, and is rejected only by a bias beyond the noise.
     if is_fitted:
         excess_bias = max(bias**2 - noise**2, 0) ** 0.5
     else:
-        excess_bias = max(bias - settings.identity_noise_allowance * noise, 0.0)
+        excess_bias = max(bias - IDENTITY_NOISE_ALLOWANCE * noise, 0.0)
 
     policy_error = 0.0
     if policy:
         own_rows = source.validation_rows
-        own_error = _compare_actions(source, own_rows, np.asarray, reference, policy, settings)
-        error = _compare_actions(source, rows, translate, comparison, policy, settings)
+        own_error = _compare_actions(source, own_rows, np.asarray, reference, policy)
+        error = _compare_actions(source, rows, translate, comparison, policy)
         policy_error = max(error - own_error, 0) / max(1 - own_error, EPSILON)
 
     return ValidationMetrics(
@@ -65,7 +67,7 @@ def validate_frame_map(
         difference_gain_error=abs(comparison.difference_gain / reference.difference_gain - 1),
         implied_action_bias=excess_bias,
         implied_action_noise=noise,
-        coverage_error_ratio=_measure_coverage(source, comparison, settings) if is_fitted else None,
+        coverage_error_ratio=_measure_coverage(source, comparison) if is_fitted else None,
     )
 
 
@@ -73,7 +75,6 @@ def compute_action_bias(
     model: InverseDynamicsModel,
     reference: MidpointTransitions,
     states: MidpointTransitions,
-    settings: FrameSettings,
 ) -> tuple[float, float]:
     """Measure how the actions that transitions imply differ systematically between the domains.
 
@@ -84,15 +85,14 @@ def compute_action_bias(
         model: The source's inverse dynamics.
         reference: The source's held-out transitions between states.
         states: The target's, translated.
-        settings: The regressions' ridge.
 
     Returns:
         The RMS difference of the two regressions on `states`, and its expected value by chance.
         Their unit is the deviation of the logged action's effect in the source's regression. A
         mirrored camera gives 2, and a pendulum's that is rolled by 0.1 radians gives 0.3.
     """
-    source_weights, source_influences = _regress_implied_actions(model, reference, settings)
-    target_weights, target_influences = _regress_implied_actions(model, states, settings)
+    source_weights, source_influences = _regress_implied_actions(model, reference)
+    target_weights, target_influences = _regress_implied_actions(model, states)
     effect_matrix = source_weights[: states.actions.shape[1]]
     inputs = _make_regressors(states)
 
@@ -113,7 +113,7 @@ def _make_regressors(states: MidpointTransitions) -> Array:
 
 
 def _regress_implied_actions(
-    model: InverseDynamicsModel, states: MidpointTransitions, settings: FrameSettings
+    model: InverseDynamicsModel, states: MidpointTransitions
 ) -> tuple[Array, Array]:
     """Regress the implied actions on `_make_regressors`, with cluster-robust errors.
 
@@ -122,8 +122,8 @@ def _regress_implied_actions(
         of the residuals r of each of g groups of rows, shape (g, k + d + 1, k).
     """
     inputs = _make_regressors(states)
-    implied_actions = model.predict_actions(states, settings)
-    gram_matrix = inputs.T @ inputs + settings.bias_ridge * len(inputs) * np.eye(inputs.shape[1])
+    implied_actions = model.predict_actions(states)
+    gram_matrix = inputs.T @ inputs + BIAS_RIDGE * len(inputs) * np.eye(inputs.shape[1])
     weights = np.linalg.solve(gram_matrix, inputs.T @ implied_actions)
     residuals = implied_actions - inputs @ weights
     masks = (states.group_indices == group for group in np.unique(states.group_indices))
@@ -137,18 +137,15 @@ def _compare_actions(
     translate: BatchFunction,
     comparison: FrameComparison,
     policy: BatchFunction,
-    settings: FrameSettings,
 ) -> float:
     """Compare the policy's actions on translated frames and on their nearest source frames."""
-    sample = slice(settings.max_policy_rows)
+    sample = slice(MAX_POLICY_ROWS)
     frames = translate(rows.select_rows(sample).read_frames().observations)
     neighbors = source.dataset.rows.select_rows(comparison.neighbors[sample])
     return compute_action_disagreement(policy(frames), policy(neighbors.read_frames().observations))
 
 
-def _measure_coverage(
-    source: FrameSource, comparison: FrameComparison, settings: FrameSettings
-) -> float:
+def _measure_coverage(source: FrameSource, comparison: FrameComparison) -> float:
     """Measure how far the source's held-out frames are from any translated frame.
 
     Returns:
@@ -161,7 +158,7 @@ def _measure_coverage(
         return source.dataset.scaler.transform(rows.log.observations, indices)
 
     def compute_error(queries: Array, points: Array) -> float:
-        neighbors = find_nearest_neighbors(queries, points, settings.neighbor_chunk_size)
+        neighbors = find_nearest_neighbors(queries, points)
         return float(neighbors.squared_distances.mean()) / queries.shape[1]  # variances average 1
 
     ratios = []
@@ -169,5 +166,5 @@ def _measure_coverage(
         queries = encode_observations(validation_rows)
         own_error = compute_error(queries, encode_observations(train_rows))
         error = compute_error(queries, comparison.components)
-        ratios.append(error / (own_error + settings.error_floor))
+        ratios.append(error / (own_error + ERROR_FLOOR))
     return max(ratios)

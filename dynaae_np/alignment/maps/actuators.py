@@ -16,6 +16,8 @@ from dynaae_np.numerics.graduated_assignment import (
 )
 from dynaae_np.types import Generator
 
+MAX_ACTION_MAPS = 4  # for mixed sensors, each needs a search of its own
+
 
 def list_action_maps(
     source: SourceModel, problem: AlignmentProblem, rng: Generator
@@ -33,13 +35,10 @@ def list_action_maps(
     actuators = problem.actuators
     assert actuators is not None
     target, dataset, statistics = _describe_actuators(source, problem)
-    options = problem.settings.permutation
-    assignments = solve_signed_assignment(
-        *statistics, actuators.list_allowed_pairs(), problem.settings.graduated_assignment, rng
-    )
+    assignments = solve_signed_assignment(*statistics, actuators.list_allowed_pairs(), rng)
     return [
         match_moments(target.actions, dataset.actions, each.indices, each.signs)
-        for each in keep_near_best(assignments, options.max_action_maps, options)
+        for each in keep_near_best(assignments, MAX_ACTION_MAPS)
     ]
 
 
@@ -50,11 +49,10 @@ def _describe_actuators(
 
     The statistics are the source's followed by the target's.
     """
-    settings = problem.settings
     target = max(problem.split.train_datasets, key=len)
-    signal = estimate_signal_subspace(target, settings.whitening, source.state_dimension)
+    signal = estimate_signal_subspace(target, source.state_dimension)
     leading_axes = np.eye(signal.output_dimension)[:, : source.state_dimension]
     states = target.apply_map(signal.compose_with(AffineMap.from_arrays(leading_axes)))
     dataset = source.train_datasets[find_similar_behavior(source.train_datasets, states)]
-    source_statistics = compute_actuator_statistics(dataset, settings)
-    return target, dataset, (source_statistics, compute_actuator_statistics(states, settings))
+    source_statistics = compute_actuator_statistics(dataset)
+    return target, dataset, (source_statistics, compute_actuator_statistics(states))

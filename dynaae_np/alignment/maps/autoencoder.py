@@ -8,40 +8,45 @@ from dynaae_np.alignment.maps.losses import (
     compute_log_sum_of_norms,
 )
 from dynaae_np.alignment.networks import compose_networks, compute_step_count, train_networks
-from dynaae_np.alignment.settings import AlignmentSettings, AutoencoderSettings
+from dynaae_np.alignment.settings import TrainingSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.whitening import fit_zca_whitening
 from dynaae_np.poster import forward, init_mlp
 from dynaae_np.types import Array, Generator, LossTerms, MLPParameters, NetworkParameters
 
+COVARIANCE_REGULARIZATION = 1e-3  # a state dimension may collapse
+STEP_FRACTION = 1  # of a full training, for each of the two phases
+STATE_DIMENSION = 6  # room to embed a pendulum's cylinder of states smoothly
+RECONSTRUCTION_WEIGHT = 0.5  # at 1, the state encodes position and omits velocity
+ACTION_CORRELATION_WEIGHT = 0.5  # rewards velocity without outweighing the dynamics
+PRIOR_WEIGHT = 1  # fixes the scale of the state, which the other terms leave free
+
 
 def fit_state_autoencoder(
-    source: MidpointTransitions, settings: AlignmentSettings, rng: Generator
+    source: MidpointTransitions, training: TrainingSettings, rng: Generator
 ) -> tuple[MLPParameters, MLPParameters]:
     """Train an encoder, a decoder and a latent dynamics network jointly, then the decoder alone.
 
     Args:
         source: Transitions between images of p features.
-        settings: Its `autoencoder`, `training` and `whitening` parts are used.
+        training: The size and the training of the networks.
         rng: The source of the initial weights and the minibatches.
 
     Returns:
         The encoder from p features to whitened states, and the decoder back.
     """
-    options = settings.autoencoder
-    training = settings.training
     images = source.observations
-    input_whitening = fit_zca_whitening(images, settings.whitening, is_partial=True)
+    input_whitening = fit_zca_whitening(images, is_partial=True)
     inputs = source.apply_map(input_whitening)
-    step_count = compute_step_count(len(source), training, options.step_fraction)
+    step_count = compute_step_count(len(source), training, STEP_FRACTION)
 
     def compute_joint_loss(networks: NetworkParameters, _step: int) -> LossTerms:
         rows = rng.integers(len(images), size=training.batch_size)
         encoded = inputs.select_rows(rows).apply_network(networks["encoder"])
-        terms = _compute_reconstruction_terms(networks, encoded.observations, images[rows], options)
-        return terms | _compute_state_terms(networks, encoded, options)
+        terms = _compute_reconstruction_terms(networks, encoded.observations, images[rows])
+        return terms | _compute_state_terms(networks, encoded)
 
-    dimension = options.state_dimension
+    dimension = STATE_DIMENSION
     hidden_sizes = [training.hidden_size, training.hidden_size]
     networks = {
         "encoder": init_mlp([source.dimension, *hidden_sizes, dimension], rng),
@@ -54,35 +59,32 @@ def fit_state_autoencoder(
 
     def compute_decoder_loss(networks: NetworkParameters, _step: int) -> LossTerms:
         rows = rng.integers(len(images), size=training.batch_size)
-        return _compute_reconstruction_terms(networks, states[rows], images[rows], options)
+        return _compute_reconstruction_terms(networks, states[rows], images[rows])
 
     # The policy reads the decoder's output, and a step of the decoder alone is much cheaper.
     networks = {"decoder": networks["decoder"]}
     networks = train_networks(networks, compute_decoder_loss, step_count, training.learning_rate)
 
-    state_whitening = fit_zca_whitening(states, settings.whitening)
+    state_whitening = fit_zca_whitening(states)
     encoder = compose_networks([input_whitening], compose_networks(encoder, [state_whitening]))
     decoder = compose_networks([state_whitening.compute_pseudoinverse()], networks["decoder"])
     return encoder, decoder
 
 
 def _compute_reconstruction_terms(
-    networks: NetworkParameters, states: Array, images: Array, settings: AutoencoderSettings
+    networks: NetworkParameters, states: Array, images: Array
 ) -> LossTerms:
     """Compute the weighted error of decoding `states`, shape (n, d), to `images`, shape (n, p)."""
     error = compute_log_sum_of_norms(forward(networks["decoder"], states) - images)
-    return {"reconstruction": settings.reconstruction_weight * error}
+    return {"reconstruction": RECONSTRUCTION_WEIGHT * error}
 
 
-def _compute_state_terms(
-    networks: NetworkParameters, encoded: MidpointTransitions, settings: AutoencoderSettings
-) -> LossTerms:
+def _compute_state_terms(networks: NetworkParameters, encoded: MidpointTransitions) -> LossTerms:
     """Compute the terms that make a state predictable, slow, and responsive to the actions.
 
     Args:
         networks: Holds the latent dynamics network.
         encoded: A minibatch of transitions between states.
-        settings: The weights of the terms.
 
     Returns:
         The prediction error, the size of the deltas less their correlation with the actions (as in
@@ -94,14 +96,14 @@ def _compute_state_terms(
     correlation = compute_action_correlation(encoded.deltas, encoded.actions)
 
     # Shrinking the states reduces two log norms, and the correlation that is subtracted.
-    jacobian_weight = 2 - settings.action_correlation_weight
+    jacobian_weight = 2 - ACTION_CORRELATION_WEIGHT
     return {
         "dynamics": compute_log_sum_of_norms(residuals),
-        "slowness": delta_norm - settings.action_correlation_weight * correlation,
+        "slowness": delta_norm - ACTION_CORRELATION_WEIGHT * correlation,
         "log_determinant": compute_log_determinant_penalty(
             encoded.midpoints,
             jacobian_weight,
-            settings.prior_weight,
-            settings.covariance_regularization,
+            PRIOR_WEIGHT,
+            COVARIANCE_REGULARIZATION,
         ),
     }

@@ -3,17 +3,25 @@
 import numpy as np
 
 from dynaae_np.alignment.moment_matching import compute_smooth_dynamics_moments
-from dynaae_np.alignment.settings import AlignmentSettings, PermutationSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.whitening import fit_exact_whitening
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.graduated_assignment import ColumnStatistics, SignedAssignment
 from dynaae_np.numerics.linalg import compute_second_moment
+from dynaae_np.numerics.robust import DEGREES_OF_FREEDOM
 from dynaae_np.types import EPSILON, Array
+
+OUTLIER_CLIP = 5  # in standard deviations, so that a few impacts do not set a moment
+PRECISION_RIDGE = 0.01  # partial correlations of nearly redundant columns are noise
+MIN_RELATIVE_SPEED = 1e-3  # a goal never moves within an episode
+MIN_COLUMN_WEIGHT = 0.3  # a goal still has one sample in each episode
+CORRELATION_SCALE = 0.3  # stronger ones saturate, or each limb freezes on its own
+PAIR_WEIGHT = 0.5  # balances the saturated correlations against single-column statistics
+MAX_COST_RATIO = 2  # the cost is mostly sampling noise, which varies within this factor
 
 
 def compute_column_statistics(
-    transitions: MidpointTransitions, settings: PermutationSettings, *, is_sensor_missing: bool
+    transitions: MidpointTransitions, *, is_sensor_missing: bool
 ) -> ColumnStatistics:
     """Describe the p sensors followed by the k actions.
 
@@ -27,11 +35,11 @@ def compute_column_statistics(
     """
     values = np.hstack([transitions.midpoints, transitions.actions])
     deltas = np.hstack([transitions.deltas, np.zeros_like(transitions.actions)])
-    variables = _standardize_robustly(np.hstack([values, deltas]), settings)
-    magnitudes = _standardize_robustly(np.abs(variables), settings)
+    variables = _standardize_robustly(np.hstack([values, deltas]))
+    magnitudes = _standardize_robustly(np.abs(variables))
 
     correlations = compute_second_moment(variables)
-    precision = np.linalg.inv(correlations + settings.precision_ridge * np.eye(len(correlations)))
+    precision = np.linalg.inv(correlations + PRECISION_RIDGE * np.eye(len(correlations)))
     conditional_stds = np.diag(precision) ** -0.5
     partial_correlations = precision * np.outer(conditional_stds, conditional_stds)
 
@@ -41,7 +49,7 @@ def compute_column_statistics(
 
     # Relative to the median sensor's, a sensor's speed does not depend on the control rate.
     speeds = transitions.deltas.std(axis=0) / (transitions.midpoints.std(axis=0) + EPSILON)
-    log_speeds = np.log(speeds + settings.min_relative_speed)
+    log_speeds = np.log(speeds + MIN_RELATIVE_SPEED)
     log_speeds = np.pad(log_speeds - np.median(log_speeds), (0, transitions.actions.shape[1]))
     singles = [
         log_speeds,
@@ -49,12 +57,10 @@ def compute_column_statistics(
         *np.split(np.abs(variables).mean(axis=0), 2),
     ]
     statistics = ColumnStatistics.from_matrices(odd, even, mixed, np.array(singles))
-    return _discount_slow_columns(_compress_pairs(statistics, settings), log_speeds, settings)
+    return _discount_slow_columns(_compress_pairs(statistics), log_speeds)
 
 
-def compute_actuator_statistics(
-    transitions: MidpointTransitions, settings: AlignmentSettings
-) -> ColumnStatistics:
+def compute_actuator_statistics(transitions: MidpointTransitions) -> ColumnStatistics:
     """Describe the k actions by statistics that no invertible mixing of the sensors changes.
 
     Between whitened states such a mixing is orthogonal. It preserves `u @ M @ v` for the matrices
@@ -65,7 +71,7 @@ def compute_actuator_statistics(
     scales = 1 / (actions.std(axis=0) + EPSILON)
     standardization = AffineMap.from_arrays(np.diag(scales), -actions.mean(axis=0) * scales)
     whitened = transitions.apply_map(fit_exact_whitening(transitions))
-    moments = compute_smooth_dynamics_moments(whitened.apply_action_map(standardization), settings)
+    moments = compute_smooth_dynamics_moments(whitened.apply_action_map(standardization))
     effects, feedbacks, skews = np.split(moments.vectors, [action_count, 2 * action_count])
     norms = np.linalg.norm(effects, axis=1) + EPSILON
     directions = effects / norms[:, None]
@@ -79,25 +85,24 @@ def compute_actuator_statistics(
         odd, np.abs(odd), np.zeros_like(odd[:1]), log_norms - log_norms.mean()
     )
     odd_singles = (skews @ forms @ directions.T).reshape(-1, action_count).astype(np.float32)
-    return _compress_pairs(statistics._replace(odd_singles=odd_singles), settings.permutation)
+    return _compress_pairs(statistics._replace(odd_singles=odd_singles))
 
 
 def compute_correlation_costs(
-    source: MidpointTransitions, targets: list[MidpointTransitions], settings: AlignmentSettings
+    source: MidpointTransitions, targets: list[MidpointTransitions]
 ) -> list[Array]:
     """Compute -log p of the rows (n,) of each mapped target, under the source's correlations.
 
     The model is Student's t of the standardized midpoints, deltas and actions. No gain or offset
     changes these costs, so two assignments that differ by an exact symmetry tie.
     """
-    options = settings.permutation
     source_variables, *target_variables = (
-        _standardize_robustly(np.hstack([each.midpoints, each.deltas, each.actions]), options)
+        _standardize_robustly(np.hstack([each.midpoints, each.deltas, each.actions]))
         for each in (source, *targets)
     )
-    ridge = options.precision_ridge * np.eye(source_variables.shape[1])
+    ridge = PRECISION_RIDGE * np.eye(source_variables.shape[1])
     precision = np.linalg.inv(compute_second_moment(source_variables) + ridge).astype(np.float32)
-    nu = settings.student_t.degrees_of_freedom
+    nu = DEGREES_OF_FREEDOM
     costs = []
     for variables in target_variables:
         distances = np.vecdot(variables @ precision, variables)
@@ -106,21 +111,17 @@ def compute_correlation_costs(
     return costs
 
 
-def keep_near_best(
-    assignments: list[SignedAssignment], max_count: int, settings: PermutationSettings
-) -> list[SignedAssignment]:
+def keep_near_best(assignments: list[SignedAssignment], max_count: int) -> list[SignedAssignment]:
     """Keep those of sorted assignments whose excess cost sampling noise could explain."""
-    max_cost = settings.max_cost_ratio * assignments[0].cost
+    max_cost = MAX_COST_RATIO * assignments[0].cost
     return [each for each in assignments[:max_count] if each.cost <= max_cost]
 
 
-def _compress_pairs(
-    statistics: ColumnStatistics, settings: PermutationSettings
-) -> ColumnStatistics:
+def _compress_pairs(statistics: ColumnStatistics) -> ColumnStatistics:
     """Saturate strong correlations, so that weak ones can still tell similar limbs apart."""
 
     def compress(pairs: Array) -> Array:
-        return settings.pair_weight * np.tanh(pairs / settings.correlation_scale)
+        return PAIR_WEIGHT * np.tanh(pairs / CORRELATION_SCALE)
 
     return statistics._replace(
         odd_pairs=compress(statistics.odd_pairs),
@@ -129,15 +130,13 @@ def _compress_pairs(
     )
 
 
-def _discount_slow_columns(
-    statistics: ColumnStatistics, log_speeds: Array, settings: PermutationSettings
-) -> ColumnStatistics:
+def _discount_slow_columns(statistics: ColumnStatistics, log_speeds: Array) -> ColumnStatistics:
     """Weigh each column's value, in pairs, by the root of its speed over the median column's.
 
     A slow column has few independent samples. One long episode, such as that of a robot on its
     back, would otherwise decide the assignment.
     """
-    value_weights = np.exp(log_speeds / 2).clip(settings.min_column_weight, 1)
+    value_weights = np.exp(log_speeds / 2).clip(MIN_COLUMN_WEIGHT, 1)
     weights = np.concatenate([value_weights, np.ones_like(value_weights)])
     blocks = _split_blocks(np.outer(weights, weights)).astype(np.float32)
     symmetric = _split_symmetric(np.outer(weights, weights)).astype(np.float32)
@@ -152,13 +151,13 @@ def _discount_slow_columns(
     )
 
 
-def _standardize_robustly(values: Array, settings: PermutationSettings) -> Array:
+def _standardize_robustly(values: Array) -> Array:
     """Standardize each column of `values`, shape (n, m), with its outliers clipped."""
 
     def standardize(columns: Array) -> Array:
         return (columns - columns.mean(axis=0)) / (columns.std(axis=0) + EPSILON)
 
-    return standardize(standardize(values).clip(-settings.outlier_clip, settings.outlier_clip))
+    return standardize(standardize(values).clip(-OUTLIER_CLIP, OUTLIER_CLIP))
 
 
 def _split_blocks(matrix: Array) -> Array:

@@ -22,6 +22,9 @@ from dynaae_np.numerics.regression import fit_ridge_regression
 from dynaae_np.numerics.resampling import approximate_t_quantile, compute_mean_error_factor
 from dynaae_np.types import EPSILON, Array, Generator, MLPParameters
 
+SIGNIFICANCE_LEVEL = 3  # in standard errors; there is one test for each column
+MAX_RANKING_ROWS = 4000  # to rank the local minima of one family
+MIN_COST_MARGIN = 0.05  # in nats; the model's own errors separate equal maps by less
 ERROR_SAMPLE_COUNT = 128  # gives each standard error to within 6%
 ALLOWANCE_PER_NAT = 0.7  # in standard deviations; gains absorb more physics than they leave
 ALLOWANCE_RANGE = (0.002, 0.1)  # no policy notices the first, and no physics exceed the second
@@ -193,7 +196,7 @@ def rank_candidates(
     candidates: list[CandidateMap],
 ) -> tuple[CandidateMap, ...]:
     """Sort the maps of one family by their cost. They overfit alike, so training rows serve."""
-    sample = problem.split.train.select_rows(slice(problem.settings.selection.max_ranking_rows))
+    sample = problem.split.train.select_rows(slice(MAX_RANKING_ROWS))
     costs = compute_candidate_costs(source, problem, space, candidates, sample)
     return tuple(candidates[index] for index in np.argsort(costs, stable=True))
 
@@ -219,7 +222,7 @@ def compare_costs(
     """Compare two versions of the same held-out rows, mapped to states, by a paired test."""
     first_costs = compute_row_costs(source, problem, first)
     second_costs = compute_row_costs(source, problem, second)
-    min_margin = problem.settings.selection.min_cost_margin
+    min_margin = MIN_COST_MARGIN
     return compare_row_costs(first_costs, second_costs, first, problem, min_margin=min_margin)
 
 
@@ -234,7 +237,7 @@ def compare_row_costs(
     """Compare two costs (n,) of the same rows. Chance is `min_margin` plus the sampling error."""
     differences = second - first
     factor = compute_mean_error_factor(differences[:, None], rows.group_indices)
-    level = approximate_t_quantile(problem.settings.selection.significance_level, len(factor))
+    level = approximate_t_quantile(SIGNIFICANCE_LEVEL, len(factor))
     chance_level = min_margin + level * np.linalg.norm(factor)
     return CostComparison(float(differences.mean()), float(chance_level))
 
@@ -244,11 +247,9 @@ def compute_row_costs(
 ) -> Array:
     """Compute the prediction-error objective of each mapped row, shape (n,)."""
     datasets = source.train_datasets
-    nearest = datasets[find_nearest_dataset(datasets, states, problem.settings)]
+    nearest = datasets[find_nearest_dataset(datasets, states)]
     identity = AffineMap.make_identity(states.dimension)
-    objective = PredictionErrorObjective(
-        source.dynamics, nearest, states, identity, problem.settings
-    )
+    objective = PredictionErrorObjective(source.dynamics, nearest, states, identity)
     return objective.compute_row_costs()
 
 
@@ -288,17 +289,16 @@ def _prepare_estimation(
     regulates its translated readings, so their moments match the source's whatever the map's error.
     A network is trained on all logs, so its correction uses them all too.
     """
-    settings = problem.settings
     datasets = problem.split.train_datasets
     uses_policy_moments = True
     if problem.initial and problem.initial.map_type is not MapType.NONLINEAR:
         # Behind a worse map a policy moves where the model is less accurate, and its log then
         # favors that map. So only its latest log is kept.
-        random = [each for each in datasets if is_random_behavior(each, settings.sampling)]
-        policy = [each for each in datasets if not is_random_behavior(each, settings.sampling)]
+        random = [each for each in datasets if is_random_behavior(each)]
+        policy = [each for each in datasets if not is_random_behavior(each)]
         datasets = random + policy[-1:]
         uses_policy_moments = not random
-    return Estimator(source.dynamics, space, settings, rng, uses_policy_moments), datasets
+    return Estimator(source.dynamics, space, rng, uses_policy_moments), datasets
 
 
 def _apply_correction(start: CandidateMap, space: CorrectionSpace, matrix: Array) -> CandidateMap:

@@ -58,7 +58,7 @@ def fit_linear_map(
             guesses.append(nonlinear_map)
     else:
         map_type = MapType.LINEAR
-        preprocessor = [estimate_signal_subspace(target, problem.settings.whitening, dimension)]
+        preprocessor = [estimate_signal_subspace(target, dimension)]
         action_maps = [problem.identity_action_map]
         if problem.map_actions:
             action_maps = list_action_maps(source, problem, rng)
@@ -98,7 +98,6 @@ def _search_linear_maps(
         guesses: Maps to the states that may be nearly correct, as further starts.
         rng: The source of the random restarts and the added noise.
     """
-    settings = problem.settings
     inputs = problem.split.train.apply_network(preprocessor)
 
     # Moments depend on the behavior, so each pair of datasets gives its own initial maps.
@@ -108,20 +107,18 @@ def _search_linear_maps(
     candidates = []
     for action_map, (index, dataset) in product(action_maps, enumerate(source.train_datasets)):
         rows = moment_rows.apply_action_map(action_map)
-        initial_maps = generate_initial_maps(dataset, rows, settings, rng)
+        initial_maps = generate_initial_maps(dataset, rows, rng)
         candidates += [Candidate(each, action_map, index) for each in initial_maps]
     for guess, index in product(guesses, range(len(source.train_datasets))):
         states = guess.apply(problem.split.train).midpoints
         initial_map = fit_ridge_regression(inputs.midpoints, states)
         candidates.append(Candidate(initial_map, guess.action_map, index))
 
-    candidates = run_multistart(source, inputs, candidates, settings, rng)
+    candidates = run_multistart(source, inputs, candidates, rng)
     if source.pooled_features.dimension == source.state_dimension and not source.is_image:
-        candidates = try_reflected_sensors(source, inputs, candidates, settings, rng)
+        candidates = try_reflected_sensors(source, inputs, candidates, rng)
     if inputs.dimension > source.state_dimension:  # later corrections cannot reweigh the sensors
-        candidates = [
-            optimize_candidate(source, inputs, each, settings, rng) for each in candidates
-        ]
+        candidates = [optimize_candidate(source, inputs, each, rng) for each in candidates]
     return [
         CandidateMap(compose_networks(preprocessor, [each.affine_map]), each.action_map)
         for each in candidates

@@ -13,6 +13,9 @@ from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.linalg import compute_covariance, compute_eigendecomposition
 from dynaae_np.types import Generator
 
+MAX_RESIDUAL_VARIANCE_FRACTION = 0.1  # beyond d components, if the sensors only saturate
+MIN_LINEARIZATION_GAIN = 2  # curves reduce the residuals of linear sensors by far less
+
 
 def fit_nonlinear_sensor_map(
     source: SourceModel, problem: AlignmentProblem, affine_fit: FittedMap, rng: Generator
@@ -31,7 +34,7 @@ def fit_nonlinear_sensor_map(
     target = problem.split.train.apply_action_map(action_map)
     initial_map = compose_networks(affine_fit.candidate.network, [affine_fit.space.to_states])
     network = fit_spline_map(
-        source.pooled_states, source.dynamics, target, initial_map, problem.settings, rng
+        source.pooled_states, source.dynamics, target, initial_map, problem.settings.training, rng
     )
     return fit_linear_map(source, problem, rng, CandidateMap(network, action_map))
 
@@ -48,8 +51,8 @@ def fit_linearized_map(
         return None
     train = problem.split.train
     rough_states = affine_fit.map_to_states(train).observations
-    network, gain = fit_sensor_linearization(train.observations, rough_states, problem.settings)
-    if gain < problem.settings.selection.min_linearization_gain:
+    network, gain = fit_sensor_linearization(train.observations, rough_states)
+    if gain < MIN_LINEARIZATION_GAIN:
         return None
     nonlinear_map = CandidateMap(network, _get_action_map(problem, affine_fit))
     return fit_linear_map(source, problem, rng, nonlinear_map, affine_fit)
@@ -75,7 +78,7 @@ def fit_encoded_image_map(
     source: SourceModel, problem: AlignmentProblem, rng: Generator
 ) -> FittedMap:
     """Map the images linearly by ICP, encode them as the source's are, and correct the states."""
-    icp = fit_icp_map(source.pooled_features, problem.split.train, problem.settings, rng)
+    icp = fit_icp_map(source.pooled_features, problem.split.train, rng)
     image_map = icp.state_map.compose_with(icp.state_decoder)
     network = compose_networks([image_map], source.state_encoder)
     return fit_linear_map(source, problem, rng, CandidateMap(network, problem.identity_action_map))
@@ -83,7 +86,7 @@ def fit_encoded_image_map(
 
 def has_redundant_sensors(source: SourceModel, problem: AlignmentProblem) -> bool:
     """Test whether the target's readings have more signal dimensions than the source's state."""
-    signal = estimate_signal_subspace(problem.split.train, problem.settings.whitening)
+    signal = estimate_signal_subspace(problem.split.train)
     return signal.output_dimension > source.state_dimension
 
 
@@ -91,7 +94,7 @@ def _is_near_subspace(source: SourceModel, problem: AlignmentProblem) -> bool:
     """Test whether d principal components hold most variance, as if the sensors only saturate."""
     variances, _ = compute_eigendecomposition(compute_covariance(problem.split.train.observations))
     residual_fraction = variances[source.state_dimension :].sum() / variances.sum()
-    return bool(residual_fraction < problem.settings.selection.max_residual_variance_fraction)
+    return bool(residual_fraction < MAX_RESIDUAL_VARIANCE_FRACTION)
 
 
 def _get_action_map(problem: AlignmentProblem, affine_fit: FittedMap) -> AffineMap:

@@ -17,18 +17,26 @@ from dynaae_np.alignment.maps.reflections import (
     list_orthogonal_corrections,
     make_reflection,
 )
-from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.source_model import SourceModel
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.types import Generator
+
+REFLECTED_MODE_COUNT = 2  # after screening; a tilt has two axes, and either may be wrong
+MAX_MODE_REFLECTIONS = 3  # one for each axis of a body's orientation
+MODE_REFLECTION_ROWS = 2000  # a reflected mode costs a nat or more
+REFLECTED_SENSOR_COUNT = 2  # the axes of a plane that the dynamics barely feel
+COVARIATE_RIDGE = 1e-3  # a position's delta is nearly its velocity
+REFLECTION_ROUNDS = 2  # of BFGS, for the other weights to adapt
+REFLECTION_ROWS = 4000  # the evidence against a reflected plane is weak
+REFLECTION_MARGIN = 0.2  # per dimension; the other weights have not adapted to it yet
+REFLECTION_SCREENING_ROWS = 500  # enough to tell a large cost from a small one
 
 
 def try_reflected_sensors(
     source: SourceModel,
     target: MidpointTransitions,
     candidates: list[Candidate],
-    settings: AlignmentSettings,
     rng: Generator,
 ) -> list[Candidate]:
     """Reflect the best candidate's modes while that lowers its cost, then its weakest sensors.
@@ -36,7 +44,6 @@ def try_reflected_sensors(
     The arguments and the result are those of `run_multistart`. Each sensor must be a dimension of
     the source's state.
     """
-    options = settings.linear_search
     best, *competitors = candidates
 
     def challenge(challengers: list[Candidate], row_count: int, round_count: int) -> None:
@@ -45,21 +52,19 @@ def try_reflected_sensors(
         sample = target.select_rows(slice(row_count))
         survivors = [best, *challengers]
         for _ in range(round_count if challengers else 0):
-            optimized = [optimize_candidate(source, sample, c, settings, rng) for c in survivors]
-            survivors = prune_candidates(optimized, options)
+            optimized = [optimize_candidate(source, sample, c, rng) for c in survivors]
+            survivors = prune_candidates(optimized)
         best = survivors[0]
         competitors.extend(survivors[1:])
 
-    neighborhood = _Neighborhood(source, target, best, settings)
-    for _ in range(options.max_mode_reflections):
-        challenge(neighborhood.list_reflected_modes(), options.mode_reflection_rows, 1)
-        if not is_distinct(best, [neighborhood.center], options):
+    neighborhood = _Neighborhood(source, target, best)
+    for _ in range(MAX_MODE_REFLECTIONS):
+        challenge(neighborhood.list_reflected_modes(), MODE_REFLECTION_ROWS, 1)
+        if not is_distinct(best, [neighborhood.center]):
             break
-        neighborhood = _Neighborhood(source, target, best, settings)
-    challenge(
-        neighborhood.list_rotated_sensors(), options.reflection_rows, options.reflection_rounds
-    )
-    return prune_candidates([best, *competitors], options)
+        neighborhood = _Neighborhood(source, target, best)
+    challenge(neighborhood.list_rotated_sensors(), REFLECTION_ROWS, REFLECTION_ROUNDS)
+    return prune_candidates([best, *competitors])
 
 
 class _Neighborhood:
@@ -69,7 +74,6 @@ class _Neighborhood:
         source: The source's model.
         target: Shuffled transitions.
         center: The candidate to change.
-        settings: The settings of the search and of the objective.
     """
 
     def __init__(
@@ -77,13 +81,10 @@ class _Neighborhood:
         source: SourceModel,
         target: MidpointTransitions,
         center: Candidate,
-        settings: AlignmentSettings,
     ) -> None:
         self.source = source
         self.center = center
-        self.settings = settings
-        self.options = settings.linear_search
-        self.sample = target.select_rows(slice(self.options.reflection_screening_rows))
+        self.sample = target.select_rows(slice(REFLECTION_SCREENING_ROWS))
         decoder = AffineMap(*source.state_decoder[0])
         self.feature_map = center.affine_map.compose_with(decoder)
         self.target_features = target.apply_map(self.feature_map).apply_action_map(
@@ -92,12 +93,12 @@ class _Neighborhood:
         self.source_features = source.train_datasets[center.source_index].apply_map(decoder)
         self.modes = list_modes(self.source_features)
         unchanged = self._make_candidate(AffineMap.make_identity(source.state_dimension))
-        self.max_cost = unchanged.cost + source.state_dimension * self.options.reflection_margin
+        self.max_cost = unchanged.cost + source.state_dimension * REFLECTION_MARGIN
 
     def list_reflected_modes(self) -> list[Candidate]:
         """Return the least costly reflections of a position with its velocity."""
         reflections = sorted(map(self._reflect, self.modes), key=lambda each: each.cost)
-        return self._keep_promising(reflections[: self.options.reflected_mode_count])
+        return self._keep_promising(reflections[:REFLECTED_MODE_COUNT])
 
     def list_rotated_sensors(self) -> list[Candidate]:
         """Return `list_orthogonal_corrections` of the sensors whose reflection costs least."""
@@ -105,8 +106,8 @@ class _Neighborhood:
         corrections = list_orthogonal_corrections(
             self.source_features,
             self.target_features,
-            indices[: self.options.reflected_sensor_count],
-            self.options.covariate_ridge,
+            indices[:REFLECTED_SENSOR_COUNT],
+            COVARIATE_RIDGE,
         )
         return self._keep_promising(list(map(self._make_candidate, corrections)))
 
@@ -114,7 +115,7 @@ class _Neighborhood:
         return [
             each
             for each in candidates
-            if each.cost < self.max_cost and is_distinct(each, [self.center], self.options)
+            if each.cost < self.max_cost and is_distinct(each, [self.center])
         ]
 
     def _reflect(self, indices: list[int]) -> Candidate:
@@ -124,5 +125,5 @@ class _Neighborhood:
         encoder = AffineMap(*self.source.state_encoder[0])
         affine_map = self.feature_map.compose_with(correction).compose_with(encoder)
         candidate = self.center._replace(affine_map=affine_map)
-        objective = make_objective(self.source, self.sample, candidate, self.settings)
+        objective = make_objective(self.source, self.sample, candidate)
         return candidate._replace(cost=objective.compute_row_costs().mean())

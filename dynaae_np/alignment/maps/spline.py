@@ -10,13 +10,20 @@ import numpy as np
 from dynaae_np.alignment.dynamics import DynamicsModel
 from dynaae_np.alignment.maps.training import LossWeights, MapLoss, train_map
 from dynaae_np.alignment.networks import compose_networks, compute_step_count
-from dynaae_np.alignment.settings import AlignmentSettings
+from dynaae_np.alignment.settings import TrainingSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.whitening import fit_zca_whitening
-from dynaae_np.numerics.factor_analysis import fit_nonlinear_factors
+from dynaae_np.numerics.factor_analysis import MIN_NOISE_VARIANCE, fit_nonlinear_factors
 from dynaae_np.numerics.regression import fit_ridge_regression, predict_by_regression
 from dynaae_np.poster import apply_dense_layer
 from dynaae_np.types import EPSILON, Array, Generator, MLPParameters
+
+COVARIANCE_REGULARIZATION = 1e-3  # redundant sensors have a singular covariance
+KNOT_COUNT = 12  # enough to invert a saturation, and too few to invent a state
+STEP_FRACTION = 0.25  # of a full training; it starts from a fitted linear map
+WASSERSTEIN_WEIGHT = 5  # sensor noise can dominate the dynamics term
+LINEARIZATION_RIDGE = 1e-5  # a basis function may have no rows beyond its knot
+LINEARIZATION_ROWS = 6000  # many times the basis functions of all sensors
 
 
 def fit_spline_map(
@@ -24,7 +31,7 @@ def fit_spline_map(
     dynamics: DynamicsModel,
     target: MidpointTransitions,
     initial_map: MLPParameters,
-    settings: AlignmentSettings,
+    settings: TrainingSettings,
     rng: Generator,
 ) -> MLPParameters:
     """Train a linear map of the sensors' spline bases through the source's dynamics model.
@@ -34,25 +41,23 @@ def fit_spline_map(
         dynamics: The dynamics model of those states.
         target: The target's training transitions, of dimension p.
         initial_map: An approximate map from p features to d states.
-        settings: Its `spline`, `training` and `whitening` parts are used.
+        settings: The size and the training of the network.
         rng: The source of the minibatches.
 
     Returns:
         The map from p features to d states, as an MLP with one hidden layer.
     """
-    options = settings.spline
-    basis_layer = make_spline_basis(target.observations, options.knot_count)
+    basis_layer = make_spline_basis(target.observations, KNOT_COUNT)
     basis_values = apply_dense_layer(target.observations, *basis_layer, True)
-    feature_map = [basis_layer, fit_zca_whitening(basis_values, settings.whitening)]
+    feature_map = [basis_layer, fit_zca_whitening(basis_values)]
     inputs = target.apply_network(feature_map)
     initial_states = target.apply_network(initial_map).midpoints
     network: MLPParameters = [fit_ridge_regression(inputs.midpoints, initial_states)]
 
-    training = settings.training
-    loss = MapLoss(source, dynamics, options.covariance_regularization)
-    weights = LossWeights(options.wasserstein_weight)
-    step_count = compute_step_count(len(source) + len(target), training, options.step_fraction)
-    network = train_map(network, inputs, loss, lambda _: weights, step_count, training, rng)
+    loss = MapLoss(source, dynamics, COVARIANCE_REGULARIZATION)
+    weights = LossWeights(WASSERSTEIN_WEIGHT)
+    step_count = compute_step_count(len(source) + len(target), settings, STEP_FRACTION)
+    network = train_map(network, inputs, loss, lambda _: weights, step_count, settings, rng)
     return compose_networks(feature_map, network)
 
 
@@ -69,29 +74,23 @@ class SensorLinearization(NamedTuple):
     gain: float
 
 
-def fit_sensor_linearization(
-    readings: Array, rough_states: Array, settings: AlignmentSettings
-) -> SensorLinearization:
+def fit_sensor_linearization(readings: Array, rough_states: Array) -> SensorLinearization:
     """Invert the saturation of redundant sensors by factor analysis, without a dynamics model.
 
     Args:
         readings: Shuffled rows, shape (n, p).
         rough_states: Their states under an affine map, shape (n, d) with d < p.
-        settings: Its `spline` and `factor_analysis` parts are used.
     """
-    options = settings.spline
-    readings = readings[: options.linearization_rows]
+    readings = readings[:LINEARIZATION_ROWS]
     standardized = readings / (readings.std(axis=0) + EPSILON)
-    factors, variances = fit_nonlinear_factors(
-        standardized, rough_states[: len(readings)], settings.factor_analysis
-    )
+    factors, variances = fit_nonlinear_factors(standardized, rough_states[: len(readings)])
     linear_variances = np.var(standardized - predict_by_regression(factors, standardized), axis=0)
-    gain = np.median(linear_variances / (variances + settings.factor_analysis.min_noise_variance))
+    gain = np.median(linear_variances / (variances + MIN_NOISE_VARIANCE))
 
     # Inferring a row's factors takes iterations, so an additive map imitates them.
-    basis_layer = make_spline_basis(readings, options.knot_count)
+    basis_layer = make_spline_basis(readings, KNOT_COUNT)
     basis_values = apply_dense_layer(readings, *basis_layer, True)
-    readout = fit_ridge_regression(basis_values, factors, options.linearization_ridge)
+    readout = fit_ridge_regression(basis_values, factors, LINEARIZATION_RIDGE)
     return SensorLinearization([basis_layer, readout], float(gain))
 
 

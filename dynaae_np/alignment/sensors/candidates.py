@@ -85,7 +85,7 @@ def _list_wirings(
     wirings = _drop_repetitions([wiring for _, wiring in ranked])[:MAX_WIRING_COUNT]
 
     # A spare sensor takes the position of a missing one, and then responds unlike it.
-    if survey.is_comparable and is_random_behavior(survey.target_log, problem.settings.sampling):
+    if survey.is_comparable and is_random_behavior(survey.target_log):
         contradicted = search.find_contradicted_sensors(wirings[0])
         contradicted = np.setdiff1d(contradicted, survey.source_roles.exogenous)  # none responds
         if problem.map_type is None and len(contradicted) < len(source_columns) / 4:

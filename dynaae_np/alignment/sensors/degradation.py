@@ -61,7 +61,7 @@ def add_filters_and_noise(
         # A spectrum detects a filter reliably, but gives its memory only roughly. Sensors share
         # one filter unless they differ, and their responses to random actions are more precise.
         estimates = memories[filtered]
-        if is_random_behavior(survey.source_log, problem.settings.sampling):
+        if is_random_behavior(survey.source_log):
             estimates = estimate_memories(
                 *(log.select_columns(filtered) for log in (survey.source_log, readings))
             )
@@ -81,10 +81,5 @@ def degrade_source(
     def compute_distance(features: Array, estimates: Array) -> float:
         return problem.distance_function(features, np.where(is_measured, estimates, features))
 
-    options = problem.settings.source_model
-    max_dimension = max(options.max_state_dimension, len(model.measured))  # they are no image
-    settings = replace(
-        problem.settings, source_model=replace(options, max_state_dimension=max_dimension)
-    )
-    source = get_source_model(logs, problem.seed, settings, model.measured)
+    source = get_source_model(logs, problem.seed, problem.settings.training, model.measured)
     return replace(problem, source_datasets=logs, distance_function=compute_distance), source

@@ -7,9 +7,8 @@ import numpy as np
 
 from dynaae_np.alignment.episodes import find_rows_with_context
 from dynaae_np.alignment.networks import train_networks
-from dynaae_np.alignment.sampling import is_random_behavior
+from dynaae_np.alignment.sampling import VALIDATION_INTERVAL, is_random_behavior
 from dynaae_np.alignment.sensors.model import SensorModel
-from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.regression import fit_ridge_regression
 from dynaae_np.poster import forward, init_mlp
@@ -51,20 +50,19 @@ class TrainedEstimator(NamedTuple):
 
 
 def train_state_estimator(
-    model: SensorModel, logs: list[MidpointTransitions], settings: AlignmentSettings, rng: Generator
+    model: SensorModel, logs: list[MidpointTransitions], rng: Generator
 ) -> TrainedEstimator:
     """Fit a linear model, and an MLP to its residuals under Huber's loss.
 
     Args:
         model: The target's sensors.
         logs: The source's, in time order. Those of the policy count most.
-        settings: Its `sampling` part is used.
         rng: The source of the noise, the perturbations and the training.
     """
-    is_random = [is_random_behavior(log, settings.sampling) for log in logs]
+    is_random = [is_random_behavior(log) for log in logs]
     own_logs = [log for log, flag in zip(logs, is_random, strict=True) if flag == all(is_random)]
     own_log = MidpointTransitions.concatenate(own_logs)
-    held_out_count = len(own_log) // (2 * settings.sampling.validation_interval)
+    held_out_count = len(own_log) // (2 * VALIDATION_INTERVAL)
     train_logs = [own_log.select_rows(slice(held_out_count, None))] + [
         log.select_rows(slice(int(RANDOM_ROW_FRACTION * len(own_log))))
         for log, flag in zip(logs, is_random, strict=True)

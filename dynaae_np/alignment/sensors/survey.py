@@ -35,7 +35,6 @@ def survey_logs(problem: AlignmentProblem) -> Survey | None:
     """Find the columns' roles and the delay, or return None if there are no state sensors."""
     if problem.sensors is None:
         return None
-    sampling = problem.settings.sampling
     source_roles, target_roles = (
         find_column_roles(logs, has_continuous_actions=problem.actuators is not None)
         for logs in (problem.source_datasets, problem.target_datasets)
@@ -43,13 +42,11 @@ def survey_logs(problem: AlignmentProblem) -> Survey | None:
     if not (0 < len(source_roles.physical) <= MAX_SENSOR_COUNT and len(target_roles.physical)):
         return None
     # Behind a wrong map, a policy's statistics are not the source's. Random actions have no map.
-    target = max(
-        problem.target_datasets, key=lambda log: (is_random_behavior(log, sampling), len(log))
-    )
+    target = max(problem.target_datasets, key=lambda log: (is_random_behavior(log), len(log)))
     source = problem.source_datasets[find_similar_behavior(problem.source_datasets, target)]
     delay = estimate_delay(
         source.select_columns(source_roles.physical), target.select_columns(target_roles.physical)
     )
-    is_comparable = is_random_behavior(source, sampling) == is_random_behavior(target, sampling)
+    is_comparable = is_random_behavior(source) == is_random_behavior(target)
     target = shift_actions(target, delay)
     return Survey(source_roles, target_roles, delay, source, target, is_comparable)

@@ -75,10 +75,8 @@ class WiringSearch:
         ]
         self.responses, self.reliabilities = compute_responses(*logs)
         self.is_sensor_missing = len(target_columns) < len(source_columns)
-        options = problem.settings.permutation
         self.statistics = [
-            compute_column_statistics(log, options, is_sensor_missing=self.is_sensor_missing)
-            for log in logs
+            compute_column_statistics(log, is_sensor_missing=self.is_sensor_missing) for log in logs
         ]
 
     def list_wirings(
@@ -98,11 +96,10 @@ class WiringSearch:
             is_free = block.sum(axis=(0, 1)) > 1
             block[(signs < 0).astype(int)[is_free], inputs[is_free], is_free] = False
         source, target = self.statistics
-        options = self.problem.settings.graduated_assignment
         if not self.is_sensor_missing:
-            solutions = solve_signed_assignment(source, target, allowed, options, rng)
+            solutions = solve_signed_assignment(source, target, allowed, rng)
         else:  # each of the target's sensors is then looked for among the source's
-            solutions = solve_signed_assignment(target, source, allowed.mT, options, rng)
+            solutions = solve_signed_assignment(target, source, allowed.mT, rng)
             solutions = [_invert_assignment(each, allowed.shape[2]) for each in solutions]
         return [(each.cost, self._make_wiring(each)) for each in solutions]
 

@@ -27,6 +27,9 @@ from dynaae_np.numerics.regression import fit_ridge_regression
 from dynaae_np.poster import forward
 from dynaae_np.types import EPSILON, Array, Generator
 
+MIN_COLUMN_DISAGREEMENT = 0.5  # in standard deviations; the same column differs by less
+AMBIGUITY_NOISE = 0.05  # of the RMS delta; the model's asymmetric errors are smaller
+MIN_CORRELATION_MARGIN = 0.005  # in nats; rounding separates equal maps by less
 MIN_ROUGH_MARGIN = 0.5  # in nats; rough gains separate even mirror images by this much
 
 
@@ -52,14 +55,13 @@ def measure_ambiguity(
         The greatest result of `compute_ambiguity`, and for each finalist that ties with the best,
         whether it reads each feature and each action differently, shape (count, p + k).
     """
-    options = problem.settings.metrics
     finalists = fit.finalists or (fit.candidate,)
     best, *others = [each.apply(held_out) for each in finalists]
     features = forward(fit.space.to_features, best.midpoints)
     columns = np.hstack([features, best.actions])
     # An exact symmetry holds for the model only up to its errors, which this noise drowns.
     noise = rng.standard_normal((len(held_out), source.state_dimension), np.float32)
-    noise *= options.ambiguity_noise * np.sqrt(np.mean(source.train_datasets[0].deltas ** 2))
+    noise *= AMBIGUITY_NOISE * np.sqrt(np.mean(source.train_datasets[0].deltas ** 2))
 
     has_known_columns = any(each and each.known for each in (problem.sensors, problem.actuators))
     ambiguities = [0.0]
@@ -68,7 +70,7 @@ def measure_ambiguity(
     for other, correlation_ratio in zip(others, margins, strict=True):
         other_features = forward(fit.space.to_features, other.midpoints)
         differences = compute_rms(np.hstack([other_features, other.actions]) - columns)
-        differs = differences > options.min_column_disagreement * columns.std(axis=0) + EPSILON
+        differs = differences > MIN_COLUMN_DISAGREEMENT * columns.std(axis=0) + EPSILON
         has_other_actuators = problem.map_actions and differs[features.shape[1] :].any()
 
         states = [each.apply_map(fit.space.to_states) for each in (best, other)]
@@ -95,7 +97,7 @@ def measure_ambiguity(
         )
         if has_other_actuators:
             distance = 1  # as between unrelated actions
-        ambiguities.append(compute_ambiguity(separation, distance, options))
+        ambiguities.append(compute_ambiguity(separation, distance))
     return max(ambiguities), np.array(tied_differences, bool).reshape(-1, columns.shape[1])
 
 
@@ -103,10 +105,9 @@ def compute_correlation_margins(
     problem: AlignmentProblem, space: CorrectionSpace, candidates: Sequence[CandidateMap]
 ) -> list[float]:
     """Return the first map's `CostComparison.ratio` over each other, or 0 without random logs."""
-    settings = problem.settings
     competitors = candidates[1:]
     sources, targets = (
-        [each for each in datasets if is_random_behavior(each, settings.sampling)]
+        [each for each in datasets if is_random_behavior(each)]
         for datasets in (space.references, problem.target_datasets)
     )
     if not (competitors and sources and targets):
@@ -115,8 +116,8 @@ def compute_correlation_margins(
     target = max(targets, key=len)
 
     mapped = [candidate.apply(target) for candidate in candidates]
-    best_costs, *other_costs = compute_correlation_costs(source, mapped, settings)
-    min_margin = settings.metrics.min_correlation_margin
+    best_costs, *other_costs = compute_correlation_costs(source, mapped)
+    min_margin = MIN_CORRELATION_MARGIN
     return [
         compare_row_costs(best_costs, costs, target, problem, min_margin=min_margin).ratio
         for costs in other_costs

@@ -26,14 +26,14 @@ def validate_identity_map(problem: AlignmentProblem, rng: Generator) -> Alignmen
         rng: The source of all randomness.
     """
     settings = problem.settings
-    if all(has_switched_dynamics(dataset, settings) for dataset in problem.source_datasets):
+    if all(has_switched_dynamics(dataset) for dataset in problem.source_datasets):
         pooled = shuffle_rows(MidpointTransitions.concatenate(problem.source_datasets), rng)
-        return validate_icp_map(make_identity_fit(pooled, settings), problem, rng)
+        return validate_icp_map(make_identity_fit(pooled), problem, rng)
     if problem.sensors:
         _, result = select_alignment_map(replace(problem, map_type=MapType.IDENTITY), rng)
         return result
 
-    source = get_source_model(problem.source_datasets, problem.seed, settings)
+    source = get_source_model(problem.source_datasets, problem.seed, settings.training)
     space = CorrectionSpace.for_states(source)
     identity = CandidateMap(space.from_features, problem.identity_action_map)
     best = MapEstimation(source, problem, MapType.IDENTITY, space, identity, rng).keep_unchanged()

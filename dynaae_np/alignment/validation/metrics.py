@@ -5,9 +5,12 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from dynaae_np.alignment.settings import MetricSettings
 from dynaae_np.numerics.regression import predict_by_regression
 from dynaae_np.types import EPSILON, Array
+
+MAX_CANDIDATE_DISAGREEMENT = 0.25  # competitors that disagree less are equivalent
+INNER_RADIUS_QUANTILE = 0.99  # a bounded distribution has reached its edge by here
+OUTER_RADIUS_QUANTILE = 0.999  # the most extreme quantile that is still stable
 
 
 @dataclass(frozen=True)
@@ -98,20 +101,19 @@ class ValidationMetrics:
         return {name: value for name, value in asdict(self).items() if value is not None}
 
 
-def compute_ambiguity(separation: float, distance: float, settings: MetricSettings) -> float:
+def compute_ambiguity(separation: float, distance: float) -> float:
     """Measure whether a competitor both ties with the selected map and disagrees with it.
 
     Args:
         separation: How much worse the competitor fits, over what chance could explain.
         distance: The disagreement between the two maps' outputs.
-        settings: The limit of the disagreement.
 
     Returns:
         `min(1 / separation, disagreement / its limit)`, which is above 1 if it does.
     """
     disagreement = distance / 2**0.5  # the RMS error of choosing one of the two at random
     closeness = 1 / max(separation, EPSILON)
-    return float(min(closeness, disagreement / settings.max_candidate_disagreement))
+    return float(min(closeness, disagreement / MAX_CANDIDATE_DISAGREEMENT))
 
 
 def compute_known_column_error(
@@ -155,17 +157,16 @@ def compute_action_disagreement(actions: Array, other_actions: Array) -> float:
     return float(paired_difference / (unpaired_difference + EPSILON))
 
 
-def compute_tail_growth(states: Array, settings: MetricSettings) -> float:
+def compute_tail_growth(states: Array) -> float:
     """Measure whether a dataset has yet to fill its state space.
 
     Args:
         states: Centered states, shape (n, d).
-        settings: The two quantiles.
 
     Returns:
         The outer over the inner quantile of the states' norms, minus 1. It is near 0 if the states
         reach a boundary.
     """
-    quantiles = [settings.inner_radius_quantile, settings.outer_radius_quantile]
+    quantiles = [INNER_RADIUS_QUANTILE, OUTER_RADIUS_QUANTILE]
     inner_radius, outer_radius = np.quantile(np.linalg.norm(states, axis=1), quantiles)
     return float(outer_radius / inner_radius - 1)

@@ -62,9 +62,7 @@ def validate_sensor_fit(
 
     if is_compensated:
         estimator_rng = np.random.default_rng(logged.seed)  # equal models get equal estimators
-        estimator = train_state_estimator(
-            model, logged.source_datasets, logged.settings, estimator_rng
-        )
+        estimator = train_state_estimator(model, logged.source_datasets, estimator_rng)
         result = replace(result, estimator=estimator)
         states, errors = estimator.states, estimator.errors
     else:
@@ -87,7 +85,7 @@ def _simulate_uncompensated_errors(
     Returns:
         The states and their errors, both of shape (n, q), and a feature that is changed, if any.
     """
-    logs = select_policy_logs(problem.source_datasets, problem.settings.sampling)
+    logs = select_policy_logs(problem.source_datasets)
     log = MidpointTransitions.concatenate(logs or problem.source_datasets)
     memories, is_missing = problem.compensation or (np.zeros(log.dimension),) * 2
     actual = filter_sensors(log, model.memories).observations

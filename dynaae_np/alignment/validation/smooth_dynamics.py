@@ -8,10 +8,10 @@ from dynaae_np.alignment.maps.fitting import FittedMap
 from dynaae_np.alignment.prediction_error import find_nearest_dataset
 from dynaae_np.alignment.problem import AlignmentProblem, MapType, ProblemKind
 from dynaae_np.alignment.sampling import (
+    MAX_EVALUATION_STATES,
     drop_extreme_actions,
     sample_nonstationary_mask,
 )
-from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.source_model import SourceModel
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.validation.ambiguity import measure_ambiguity
@@ -33,6 +33,7 @@ from dynaae_np.numerics.neighbors import find_nearest_neighbors
 from dynaae_np.poster import forward
 from dynaae_np.types import EPSILON, Array, Generator
 
+SUPPORT_DISTANCE_QUANTILE = 0.99  # of held-out rows; farther states are extrapolated
 MAX_DENSE_DISCREPANCY = 0.15  # in nats; beyond this, the weights absorb enough to harm a policy
 ROUNDING_ERROR = 1e-4  # in standard deviations; unchanged actuators are exact only in float64
 
@@ -63,14 +64,10 @@ def validate_fitted_map(
     settings = problem.settings
     dynamics = source.dynamics
     train = fit.map_to_states(problem.split.train)
-    mapped = drop_extreme_actions(
-        fit.map_to_states(held_out), source.feature_datasets, settings.sampling
-    )
-    source_rows = source.validation_datasets[
-        find_nearest_dataset(source.train_datasets, train, settings)
-    ]
-    scatter = estimate_target_scatter(dynamics, train, mapped, settings, rng)
-    noise_scale = estimate_observation_noise(dynamics, source_rows, scatter, settings)
+    mapped = drop_extreme_actions(fit.map_to_states(held_out), source.feature_datasets)
+    source_rows = source.validation_datasets[find_nearest_dataset(source.train_datasets, train)]
+    scatter = estimate_target_scatter(dynamics, train, mapped, settings.training, rng)
+    noise_scale = estimate_observation_noise(dynamics, source_rows, scatter)
     sampler = _ErrorSampler(fit, noise_scale, rng)
 
     features = _select_evaluation_states(source, problem, rng)
@@ -78,7 +75,7 @@ def validate_fitted_map(
     biases = sampler.sample_map_errors(coordinates)
     errors = sampler.add_noise(biases)
     if fit.map_type is MapType.NONLINEAR:
-        errors += _estimate_extrapolation_errors(coordinates, train, mapped, settings)
+        errors += _estimate_extrapolation_errors(coordinates, train, mapped)
 
     # A camera's or a network's errors pass for those of an actuator, or for other physics.
     is_exact = kind is ProblemKind.VECTOR_OBSERVATIONS and fit.map_type is not MapType.NONLINEAR
@@ -96,7 +93,7 @@ def validate_fitted_map(
     metrics = ValidationMetrics(
         validation_row_count=min(len(mapped), len(source_rows)),
         residual_ratio=compute_residual_ratio(
-            dynamics, source_rows, mapped, scatter, settings, physics_tolerance
+            dynamics, source_rows, mapped, scatter, physics_tolerance
         ),
         ambiguity=ambiguity,
         policy_error=_measure_distance(problem, fit, features, errors),
@@ -115,7 +112,7 @@ def validate_fitted_map(
         metrics = replace(metrics, known_column_error=error)
     if kind is not ProblemKind.VECTOR_OBSERVATIONS and not len(problem.policy_states):
         # The policy may go anywhere, and a network cannot read images of unvisited states.
-        metrics = replace(metrics, tail_growth=_measure_tail_growth(source, settings))
+        metrics = replace(metrics, tail_growth=_measure_tail_growth(source))
 
     perturbed = target.midpoints + sampler.add_noise(sampler.sample_map_errors(target.midpoints))
     feature_errors = forward(fit.space.to_features, perturbed) - outputs
@@ -191,11 +188,10 @@ def _select_evaluation_states(
     source: SourceModel, problem: AlignmentProblem, rng: Generator
 ) -> Array:
     """Return the policy's states as features, shape (n, p), or else any of the source's."""
-    sampling = problem.settings.sampling
     states = problem.policy_states
     if not len(states):
-        states = source.pooled_features.observations[: sampling.max_evaluation_states]
-    return states[sample_nonstationary_mask(states, sampling, rng)]
+        states = source.pooled_features.observations[:MAX_EVALUATION_STATES]
+    return states[sample_nonstationary_mask(states, rng)]
 
 
 def _measure_distance(
@@ -206,27 +202,23 @@ def _measure_distance(
     return problem.distance_function(features, forward(fit.space.to_features, coordinates + errors))
 
 
-def _measure_tail_growth(source: SourceModel, settings: AlignmentSettings) -> float:
+def _measure_tail_growth(source: SourceModel) -> float:
     """Apply `compute_tail_growth` to the source's states, or to its partially whitened images."""
     if not source.is_image:
-        return compute_tail_growth(source.pooled_states.midpoints, settings.metrics)
+        return compute_tail_growth(source.pooled_states.midpoints)
     images = source.pooled_features.midpoints  # a learned state is bounded by its prior
-    whitening = fit_zca_whitening(images, settings.whitening, is_partial=True)
-    return compute_tail_growth(whitening(images), settings.metrics)
+    whitening = fit_zca_whitening(images, is_partial=True)
+    return compute_tail_growth(whitening(images))
 
 
 def _estimate_extrapolation_errors(
     states: Array,
     train: MidpointTransitions,
     validation: MidpointTransitions,
-    settings: AlignmentSettings,
 ) -> Array:
     """Return the displacements, shape (n, d), that move `states` into the mapped rows' support."""
-    chunk_size = settings.neighbor_chunk_size
-    indices, distances = find_nearest_neighbors(states, train.midpoints, chunk_size)
-    _, held_out_distances = find_nearest_neighbors(
-        validation.midpoints, train.midpoints, chunk_size
-    )
-    support_distance = np.quantile(held_out_distances, settings.metrics.support_distance_quantile)
+    indices, distances = find_nearest_neighbors(states, train.midpoints)
+    _, held_out_distances = find_nearest_neighbors(validation.midpoints, train.midpoints)
+    support_distance = np.quantile(held_out_distances, SUPPORT_DISTANCE_QUANTILE)
     excess_fractions = 1 - np.minimum(1, support_distance / (distances + EPSILON)) ** 0.5
     return (train.midpoints[indices] - states) * excess_fractions[:, None]

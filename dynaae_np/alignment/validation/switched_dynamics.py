@@ -13,6 +13,11 @@ from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.linalg import compute_matrix_power, solve_orthogonal_procrustes
 from dynaae_np.types import Array, Generator
 
+MIN_MATCHING_MARGIN = 0.1  # sampling alone separates two ICP solutions by less
+MAX_MATCHING_ROWS = 2000  # matching is quadratic in this
+LOG_DISTANCE_OFFSET = 0.01  # the matches of discrete states are exact
+MIN_REFERENCE_CONTRAST = 0.01  # a corruption may have no effect on the source
+
 
 def validate_icp_map(fit: ICPFit, problem: AlignmentProblem, rng: Generator) -> AlignmentResult:
     """Measure how much better the mapped transitions match the source than corrupted ones do.
@@ -29,18 +34,16 @@ def validate_icp_map(fit: ICPFit, problem: AlignmentProblem, rng: Generator) -> 
     Returns:
         The map to the source's features, with its metrics.
     """
-    settings = problem.settings
-    options = settings.metrics
     source = fit.source_states
-    row_count = min(len(problem.split.validation), len(source) // 2, options.max_matching_rows)
+    row_count = min(len(problem.split.validation), len(source) // 2, MAX_MATCHING_ROWS)
     validation = problem.split.validation.select_rows(slice(row_count))
     reference = source.select_rows(slice(-row_count, None))
     rotation = _sample_covariance_preserving_map(source.covariance, rng)
 
     def compute_log_distances(datasets: list[MidpointTransitions]) -> Array:
-        matches = [match_transitions(reference, dataset, settings) for dataset in datasets]
+        matches = [match_transitions(reference, dataset) for dataset in datasets]
         distances = np.array([float(each.squared_distances.mean()) for each in matches])
-        return np.log(distances + options.log_distance_offset)
+        return np.log(distances + LOG_DISTANCE_OFFSET)
 
     def compute_contrasts(dataset: MidpointTransitions) -> Array:
         corrupted = [dataset.apply_map(rotation), replace(dataset, actions=dataset.actions[::-1])]
@@ -48,17 +51,16 @@ def validate_icp_map(fit: ICPFit, problem: AlignmentProblem, rng: Generator) -> 
 
     contrasts = compute_contrasts(validation.apply_map(fit.state_map))
     source_contrasts = compute_contrasts(source.select_rows(slice(row_count)))
-    scores = contrasts / np.maximum(source_contrasts, options.min_reference_contrast)
+    scores = contrasts / np.maximum(source_contrasts, MIN_REFERENCE_CONTRAST)
 
     candidates = [validation.apply_map(candidate) for candidate in fit.candidate_maps]
     outputs = [fit.state_decoder(candidate.observations) for candidate in candidates]
-    cost_unit = max(contrasts.mean(), options.min_reference_contrast)
+    cost_unit = max(contrasts.mean(), MIN_REFERENCE_CONTRAST)
     costs = compute_log_distances(candidates) / cost_unit
     ambiguity = max(
         compute_ambiguity(
-            (cost - costs[0]) / options.min_matching_margin,
+            (cost - costs[0]) / MIN_MATCHING_MARGIN,
             problem.distance_function(outputs[0], output),
-            options,
         )
         for cost, output in zip(costs, outputs, strict=True)
     )
