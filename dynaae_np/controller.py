@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dynaae_np.logs import select_columns_by_name, validate_numeric_array
+from dynaae_np.mappings.stateful import StatefulMap
+from dynaae_np.mappings.stepping import EstimatorStepper, PastColumnsStepper
 from dynaae_np.policies import Policy, discard_policy_state, reset_policy, validate_callable
-from dynaae_np.stateful_map import StatefulMap
-from dynaae_np.stepping import EstimatorStepper, PastColumnsStepper
 from dynaae_np.types import Array
 
 if TYPE_CHECKING:

@@ -15,8 +15,8 @@ from dynaae_np.logs import (
     validate_numeric_array,
 )
 from dynaae_np.mappings import ColumnMap, ObservationMap
+from dynaae_np.mappings.stateful import StatefulMap
 from dynaae_np.report import Report
-from dynaae_np.stateful_map import StatefulMap
 from dynaae_np.storage.maps import deserialize_observation_map, serialize_observation_map
 from dynaae_np.storage.serialization import (
     TRANSLATOR_FILE,

@@ -7,8 +7,8 @@ import numpy as np
 from dynaae_np import Report, Translator
 from dynaae_np.logs import fit_action_encoder
 from dynaae_np.mappings import ColumnMap, LinearMap
+from dynaae_np.mappings.stateful import PastColumns, StateEstimator, StatefulMap
 from dynaae_np.poster import init_mlp
-from dynaae_np.stateful_map import PastColumns, StateEstimator, StatefulMap
 
 TARGET_SIZE = 5
 SOURCE_SIZE = 8  # columns 0 to 3 are estimated, 4 is passed on, and 5 to 7 repeat the past

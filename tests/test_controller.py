@@ -8,7 +8,7 @@ import pytest
 from dynaae_np import Translator
 from dynaae_np.logs import fit_action_encoder
 from dynaae_np.mappings import ColumnMap
-from dynaae_np.stateful_map import PastColumns, StateEstimator, StatefulMap
+from dynaae_np.mappings.stateful import PastColumns, StateEstimator, StatefulMap
 from stateful_maps import SEEDS, SOURCE_SIZE, make_stateful_case
 
 

@@ -18,7 +18,7 @@ from dynaae_np.figures.columns import (
 )
 from dynaae_np.logs import Transitions
 from dynaae_np.logs.outliers import detect_outlier_rows
-from dynaae_np.stateful_map import StatefulMap
+from dynaae_np.mappings.stateful import StatefulMap
 from dynaae_np.translator import Translator
 from dynaae_np.types import EPSILON, Array
 

@@ -2,7 +2,7 @@
 
 from dynaae_np.logs import ObservationScaler
 from dynaae_np.mappings import ColumnMap, LinearMap, NetworkMap, ObservationMap
-from dynaae_np.stateful_map import PastColumns, StateEstimator, StatefulMap
+from dynaae_np.mappings.stateful import PastColumns, StateEstimator, StatefulMap
 from dynaae_np.storage.serialization import (
     Entry,
     deserialize_action_encoder,

@@ -20,10 +20,10 @@ import numpy as np
 from dynaae_np.files import open_atomically
 from dynaae_np.logs import ActionEncoder, ContinuousActionScaler
 from dynaae_np.mappings import ColumnMap, LinearMap, NetworkMap, ObservationMap
+from dynaae_np.mappings.stateful import PastColumns, StateEstimator, StatefulMap
+from dynaae_np.mappings.stepping import EstimatorStepper, PastColumnsStepper
 from dynaae_np.poster.engine.layers import LEAKY_RELU_SLOPE
 from dynaae_np.report import Report
-from dynaae_np.stateful_map import PastColumns, StateEstimator, StatefulMap
-from dynaae_np.stepping import EstimatorStepper, PastColumnsStepper
 from dynaae_np.types import Array, FilePath, MLPParameters
 
 try:

@@ -22,8 +22,8 @@ from dynaae_np.logs import (
     validate_numeric_array,
 )
 from dynaae_np.mappings import ColumnMap, LinearMap
+from dynaae_np.mappings.stateful import PastColumns, StateEstimator
 from dynaae_np.report import Report
-from dynaae_np.stateful_map import PastColumns, StateEstimator
 from dynaae_np.types import FilePath, MLPParameters, TransitionBatch
 
 type Entry = dict[str, Any]

@@ -19,9 +19,9 @@ from dynaae_np.logs import (
     prepare_datasets,
 )
 from dynaae_np.mappings import ObservationMap
+from dynaae_np.mappings.stateful import StatefulMap
 from dynaae_np.policies import Policy, make_flat_policy
 from dynaae_np.report import replace_unprintable
-from dynaae_np.stateful_map import StatefulMap
 from dynaae_np.threads import limit_blas_threads
 from dynaae_np.translation.distances import make_distance_function
 from dynaae_np.translation.domains import (

@@ -8,9 +8,9 @@ import numpy as np
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.logs import SensorNames
 from dynaae_np.mappings import ColumnMap, NetworkMap
+from dynaae_np.mappings.stateful import StatefulMap
 from dynaae_np.numerics.linalg import compute_rms
 from dynaae_np.numerics.regression import fit_ridge_regression
-from dynaae_np.stateful_map import StatefulMap
 from dynaae_np.translation.domains import EncodedDomain
 from dynaae_np.translator import Translator
 from dynaae_np.types import Array

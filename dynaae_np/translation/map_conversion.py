@@ -9,8 +9,8 @@ from dynaae_np.alignment.problem import AlignmentProblem, CandidateMap, InitialM
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.logs import ContinuousActionScaler, ObservationScaler
 from dynaae_np.mappings import ColumnMap, LinearMap, NetworkMap, ObservationMap
+from dynaae_np.mappings.stateful import StatefulMap
 from dynaae_np.numerics.affine import AffineMap
-from dynaae_np.stateful_map import StatefulMap
 from dynaae_np.translation.domains import EncodedDomain
 from dynaae_np.translation.sparse_maps import make_action_formulas, make_sparse_map
 from dynaae_np.translator import Translator

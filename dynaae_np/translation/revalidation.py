@@ -15,9 +15,9 @@ from dynaae_np.alignment.validation.given_map import validate_identity_map
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.config import Config
 from dynaae_np.logs import Transitions, prepare_datasets, validate_row_shape
+from dynaae_np.mappings.stateful import StatefulMap
 from dynaae_np.policies import Policy, make_flat_policy
 from dynaae_np.report import Report
-from dynaae_np.stateful_map import StatefulMap
 from dynaae_np.threads import limit_blas_threads
 from dynaae_np.translation.align import Alignment, Logs, encode_source, make_problem
 from dynaae_np.translation.domains import EncodedDomain, encode_domain, pair_actuators, pair_sensors

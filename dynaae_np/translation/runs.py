@@ -14,9 +14,9 @@ from dynaae_np.alignment.validation.behavior import (
     compute_termination_ratio,
 )
 from dynaae_np.logs import ActionEncoder, DiscreteActionEncoder, Transitions
+from dynaae_np.mappings.stateful import StatefulMap
 from dynaae_np.policies import Policy
 from dynaae_np.poster import compute_mse, forward, init_mlp
-from dynaae_np.stateful_map import StatefulMap
 from dynaae_np.translation.domains import EncodedDomain
 from dynaae_np.translator import Translator
 from dynaae_np.types import EPSILON, Array, Generator, LossTerms, NetworkParameters

@@ -12,8 +12,8 @@ from dynaae_np.alignment.sensors.roles import Copy
 from dynaae_np.alignment.sensors.state_estimator import DECAYS
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.mappings import ColumnMap, LinearMap
+from dynaae_np.mappings.stateful import PastColumns, StateEstimator, StatefulMap
 from dynaae_np.numerics.affine import AffineMap
-from dynaae_np.stateful_map import PastColumns, StateEstimator, StatefulMap
 from dynaae_np.translation.domains import EncodedDomain
 from dynaae_np.types import Array
 

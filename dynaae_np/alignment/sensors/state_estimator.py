@@ -10,9 +10,9 @@ from dynaae_np.alignment.networks import train_networks
 from dynaae_np.alignment.sampling import VALIDATION_INTERVAL, is_random_behavior
 from dynaae_np.alignment.sensors.model import SensorModel
 from dynaae_np.alignment.transitions import MidpointTransitions
+from dynaae_np.mappings.stateful import compute_history_features
 from dynaae_np.numerics.regression import fit_ridge_regression
 from dynaae_np.poster import forward, init_mlp
-from dynaae_np.stateful_map import compute_history_features
 from dynaae_np.types import EPSILON, Array, Generator, LossTerms, MLPParameters, NetworkParameters
 
 DECAYS = np.array([0, 0.5, 0.8, 0.93], np.float32)  # time constants of 0 to 14 steps

@@ -15,7 +15,7 @@ from dynaae_np import Translator, gym
 from dynaae_np.experiments import digits
 from dynaae_np.logs import fit_action_encoder, select_columns_by_name
 from dynaae_np.mappings import ColumnMap
-from dynaae_np.stateful_map import PastColumns, StatefulMap
+from dynaae_np.mappings.stateful import PastColumns, StatefulMap
 from stateful_maps import make_stateful_case
 
 IDENTITY = Translator(ColumnMap([0], [1], [0], (1,), (1,)))

@@ -6,8 +6,8 @@ once, arrays have one axis, and the memory is updated in place.
 
 import numpy as np
 
+from dynaae_np.mappings.stateful import PastColumns, StateEstimator
 from dynaae_np.poster.engine.layers import LEAKY_RELU_SLOPE
-from dynaae_np.stateful_map import PastColumns, StateEstimator
 from dynaae_np.types import Array, MLPParameters
 
 SLOPE = np.array(LEAKY_RELU_SLOPE, np.float32)  # NumPy would convert a scalar in each call

@@ -98,7 +98,7 @@ def test_align_command_writes_the_translator_and_its_figures(output_directory):
 
 
 def test_walking_example_survives_a_delay_and_a_missing_velocity(capsys):
-    walker = runpy.run_path(str(Path(__file__).parent.parent / "examples/walking_robot.py"))
+    walker = runpy.run_path(str(Path(__file__).parents[2] / "examples/walking_robot.py"))
     walker["main"](source_steps=5000, target_steps=2000)
     lines = capsys.readouterr().out.splitlines()[-3:]
     source, untranslated, translated = (float(line.split()[-1]) for line in lines)

@@ -12,7 +12,7 @@ from dynaae_np.storage.serialization import STORED_KEYS
 from stateful_maps import SEEDS, make_stateful_case
 
 # Written by earlier releases. released-outputs.npz has the outputs of version 0.4.0 for them.
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture(scope="module")

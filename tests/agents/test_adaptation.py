@@ -222,7 +222,7 @@ def test_adapt_rejects_untrained_target_encoder(agent, target):
 
 @pytest.mark.parametrize("suffix", ["", "-bent", "-poster"])
 def test_format_one_agents_act_and_adapt(suffix):
-    agent = dynaae.Agent.load(Path(__file__).parent / f"fixtures/agent-format-1{suffix}.npz")
+    agent = dynaae.Agent.load(Path(__file__).parents[1] / f"fixtures/agent-format-1{suffix}.npz")
     states = np.array([[0.1, 2, 3], [2, 2, 3]])
     observations = {"": -states, "-bent": np.tanh((states - 2) @ MIXING / 2), "-poster": states}
     assert agent.act(observations[suffix]).tolist() == [-90, 90]
