@@ -11,7 +11,7 @@ from dynaae_np.agents.perturbation import AdversarialPerturbation
 from dynaae_np.alignment.episodes import order_by_episode
 from dynaae_np.alignment.model_selection import select_alignment_map
 from dynaae_np.alignment.networks import compose_networks
-from dynaae_np.alignment.problem import AlignmentProblem, ProblemKind
+from dynaae_np.alignment.problem import AlignmentProblem
 from dynaae_np.alignment.refinement import (
     BackTranslations,
     back_translate_observations,
@@ -122,12 +122,12 @@ def adapt(
         if watch:
             watch(step, make_target_agent(networks))
 
-    kind, result = select_alignment_map(problem, rng)
+    result = select_alignment_map(problem, rng)
     result = complete_feature_map(result, problem, target_domain, source_domain)
     history: LossHistory = {}
     poster_settings = config.poster_settings
     if config.matching:
-        networks = _initialize_from_alignment(agent, problem, kind, result, config, rng)
+        networks = _initialize_from_alignment(agent, problem, result, config, rng)
         if config.has_target_loss:
             source_gaussians = _encode_source_samples(agent)
             networks, history = fit_target(
@@ -180,7 +180,6 @@ def _get_source_domain(agent: Agent) -> EncodedDomain:
 def _initialize_from_alignment(
     agent: Agent,
     problem: AlignmentProblem,
-    kind: ProblemKind,
     result: AlignmentResult,
     config: Config,
     rng: Generator,
@@ -193,7 +192,7 @@ def _initialize_from_alignment(
     settings = problem.settings
     encoder = compose_networks(result.candidate.network, agent.source_domain.networks["encoder"])
 
-    has_clusters = kind is ProblemKind.SWITCHED_DYNAMICS and agent.actions.is_discrete
+    has_clusters = result.metrics.matching_score is not None and agent.actions.is_discrete
     is_refinement_enabled = config.target_steps > 0 and not config.has_target_loss
     if (
         run_checks(result.metrics, settings.thresholds).is_aligned

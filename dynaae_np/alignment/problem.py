@@ -1,4 +1,4 @@
-"""The input of an alignment, and the enumerations that describe it and its result."""
+"""The input of an alignment, and the families of maps."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,15 +14,6 @@ from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.types import Array, MLPParameters
-
-
-class ProblemKind(StrEnum):
-    """What the datasets are like, which decides the families of maps that are tried."""
-
-    SWITCHED_DYNAMICS = auto()  # each action selects its own map from x to x', as on digits
-    VECTOR_OBSERVATIONS = auto()  # smooth dynamics, with state sensors in both domains
-    IMAGE_TARGET = auto()  # smooth dynamics, with state sensors in the source only
-    IMAGE_SOURCE = auto()  # smooth dynamics, whose state must be learned from the source's images
 
 
 class MapType(StrEnum):
@@ -105,7 +96,7 @@ class AlignmentProblem:
 
     @cached_property
     def split(self) -> TargetSplit:
-        """The target's rows that fit, that select, and that validate."""
+        """The target's rows that fit, and those that validate."""
         rng = np.random.default_rng(self.seed)
         return split_target(self.target_datasets, rng)
 

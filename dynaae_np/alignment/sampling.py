@@ -1,4 +1,4 @@
-"""The selection of rows: for fitting, for selection, for validation, and for evaluating errors."""
+"""The selection of rows: for fitting, for validation, and for evaluating errors."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,6 @@ from dynaae_np.numerics.regression import predict_by_regression
 from dynaae_np.types import EPSILON, Array, Generator
 
 VALIDATION_INTERVAL = 5  # one row in this many is held out: enough, at little cost
-SELECTION_INTERVAL = 10  # one row in this many selects: families differ clearly or not
 BLOCK_COUNT = 100  # rows are held out in blocks, since adjacent rows are near copies
 SAMPLED_BLOCK_COUNT = 30  # from a longer log; long blocks split few episodes
 ACTION_RANGE_TOLERANCE = 0.05  # of the range; an estimated gain is inexact
@@ -26,43 +25,38 @@ class TargetSplit(NamedTuple):
 
     Attributes:
         train_datasets: The rows that fit a map, for each dataset.
-        train: The same rows pooled. This and the next two parts have few stationary rows.
-        selection: The rows that choose between maps.
-        validation: The rows that validate the chosen map, and neither fit nor select.
-        all_but_validation: The rows for a method that selects nothing.
+        all_but_validation: The same rows pooled.
+        train: The same with few stationary rows.
+        validation: The rows that validate a map, with few stationary rows.
     """
 
     train_datasets: list[MidpointTransitions]
-    train: MidpointTransitions
-    selection: MidpointTransitions
-    validation: MidpointTransitions
     all_but_validation: MidpointTransitions
+    train: MidpointTransitions
+    validation: MidpointTransitions
 
 
 def split_target(datasets: list[MidpointTransitions], rng: Generator) -> TargetSplit:
     """Hold out random contiguous blocks of time-ordered rows, since neighbors are near copies."""
     train_datasets = []
-    selection_datasets = []
     validation_datasets = []
     for dataset in datasets:
         block_count = min(BLOCK_COUNT, len(dataset))
         rows = rng.permutation(len(dataset))
         block_ranks = rng.permutation(block_count)[rows * block_count // len(dataset)]
         is_validation = block_ranks % VALIDATION_INTERVAL == 0
-        is_selection = ~is_validation & (block_ranks % SELECTION_INTERVAL == 1)
-        train_datasets.append(dataset.select_rows(rows[~is_validation & ~is_selection]))
-        selection_datasets.append(dataset.select_rows(rows[is_selection]))
+        train_datasets.append(dataset.select_rows(rows[~is_validation]))
         validation_datasets.append(dataset.select_rows(rows[is_validation]))
 
-    def pool(parts: list[MidpointTransitions]) -> MidpointTransitions:
-        return shuffle_rows(MidpointTransitions.concatenate(parts), rng)
-
+    train, validation = (
+        shuffle_rows(MidpointTransitions.concatenate(parts), rng)
+        for parts in (train_datasets, validation_datasets)
+    )
     return TargetSplit(
-        train_datasets=train_datasets,
-        train=thin_stationary_rows(pool(train_datasets), rng),
-        selection=thin_stationary_rows(pool(selection_datasets), rng),
-        validation=thin_stationary_rows(pool(validation_datasets), rng),
-        all_but_validation=pool(train_datasets + selection_datasets),
+        train_datasets,
+        train,
+        thin_stationary_rows(train, rng),
+        thin_stationary_rows(validation, rng),
     )
 
 

@@ -7,7 +7,6 @@ from functools import lru_cache
 import numpy as np
 
 from dynaae_np.alignment.dynamics import DynamicsModel, fit_dynamics_model, shrink_network
-from dynaae_np.alignment.maps.autoencoder import fit_state_autoencoder
 from dynaae_np.alignment.sampling import (
     VALIDATION_INTERVAL,
     sample_nonstationary_mask,
@@ -19,9 +18,9 @@ from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.whitening import estimate_signal_subspace, fit_exact_whitening
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.regression import fit_ridge_regression
-from dynaae_np.types import Array, Generator, MLPParameters
+from dynaae_np.types import Array, Generator
 
-MAX_STATE_DIMENSION = 64  # more are treated as an image: BFGS's setup costs O(d^6)
+MAX_STATE_DIMENSION = 64  # for a map that mixes sensors, BFGS's setup costs O(d^6)
 MAX_VALIDATION_ROWS = 2000  # of each dataset; enough to estimate a residual covariance
 
 
@@ -30,10 +29,9 @@ class SourceModel:
     """A source with smooth dynamics, in a whitened state space of dimension d.
 
     Attributes:
-        state_encoder: From the source's p features to states. One layer unless `is_image`.
+        state_encoder: From the source's p features to states.
         state_decoder: From states back to features.
         columns: The features that the state consists of.
-        is_image: Whether the features have too many signal dimensions to be a state.
         feature_datasets: The transitions of each dataset, shuffled, as features.
         held_out_counts: How many of each one's first rows do not train `dynamics`.
         pooled_features: Those of all datasets. From here on, few rows are stationary.
@@ -42,10 +40,9 @@ class SourceModel:
         dynamics: The dynamics model of the states.
     """
 
-    state_encoder: MLPParameters
-    state_decoder: MLPParameters
+    state_encoder: AffineMap
+    state_decoder: AffineMap
     columns: Array
-    is_image: bool
     feature_datasets: list[MidpointTransitions]
     held_out_counts: list[int]
     pooled_features: MidpointTransitions
@@ -66,7 +63,7 @@ class SourceModel:
     @property
     def pooled_states(self) -> MidpointTransitions:
         """The transitions of `pooled_features`, as states."""
-        return self.pooled_features.apply_network(self.state_encoder)
+        return self.pooled_features.apply_map(self.state_encoder)
 
 
 @dataclass(frozen=True)
@@ -120,30 +117,34 @@ def fit_source_model(
 
     Args:
         datasets: Transitions of p features, one dataset for each behavior.
-        columns: The features that are state sensors, or None to use all, which may be images.
+        columns: The features that are state sensors, or None for a map that mixes all.
         settings: The size and the training of the network.
         rng: The source of the row order and of all network training.
 
     Returns:
         The fitted model, which serves any number of targets.
+
+    Raises:
+        ValueError: If the state is too large for a map that mixes all features.
     """
     feature_datasets = [shuffle_rows(dataset, rng) for dataset in datasets]
     thinned = [thin_stationary_rows(dataset, rng) for dataset in datasets]
     pooled = shuffle_rows(MidpointTransitions.concatenate(thinned), rng)
-    may_be_image = columns is None
+    is_dense = columns is None
     columns = np.arange(pooled.dimension) if columns is None else columns
     selected = pooled.select_columns(columns)
     whitening = estimate_signal_subspace(selected)
-    is_image = may_be_image and whitening.output_dimension > MAX_STATE_DIMENSION
-    if is_image:
-        encoder, decoder = fit_state_autoencoder(pooled, settings, rng)
-    else:
-        if whitening.output_dimension == selected.dimension:
-            # ZCA keeps the axes near the sensors, where diagonal variances are most informative.
-            whitening = fit_exact_whitening(selected)
-        selection = AffineMap.from_arrays(np.eye(pooled.dimension)[:, columns])
-        encoder = [selection.compose_with(whitening)]
-        decoder = [fit_ridge_regression(whitening(selected.midpoints), pooled.midpoints)]
+    if is_dense and whitening.output_dimension > MAX_STATE_DIMENSION:
+        raise ValueError(
+            f"source: found {whitening.output_dimension} state dimensions, and no wiring of the "
+            f"target's sensors; expected at most {MAX_STATE_DIMENSION} for a map that mixes them, "
+            "or frames in both domains"
+        )
+    if whitening.output_dimension == selected.dimension:
+        # ZCA keeps the axes near the sensors, where diagonal variances are most informative.
+        whitening = fit_exact_whitening(selected)
+    encoder = AffineMap.from_arrays(np.eye(pooled.dimension)[:, columns]).compose_with(whitening)
+    decoder = fit_ridge_regression(whitening(selected.midpoints), pooled.midpoints)
 
     held_out_counts = []
     train_datasets = []
@@ -153,7 +154,7 @@ def fit_source_model(
         count = min(count, MAX_VALIDATION_ROWS)
         is_kept = sample_nonstationary_mask(dataset.midpoints, rng)
         is_held_out = np.arange(len(dataset)) < count
-        states = dataset.apply_network(encoder)
+        states = dataset.apply_map(encoder)
         held_out_counts.append(count)
         train_datasets.append(states.select_rows(is_kept & ~is_held_out))
         validation_datasets.append(states.select_rows(is_kept & is_held_out))
@@ -164,7 +165,6 @@ def fit_source_model(
         state_encoder=encoder,
         state_decoder=decoder,
         columns=columns,
-        is_image=is_image,
         feature_datasets=feature_datasets,
         held_out_counts=held_out_counts,
         pooled_features=pooled,

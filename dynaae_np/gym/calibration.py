@@ -4,7 +4,7 @@ Random actions give a rough translator. The policy behind it visits states near 
 of those gives a better translator.
 """
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -32,14 +32,11 @@ from dynaae_np.mappings import ColumnMap
 from dynaae_np.policies import Policy, make_flat_policy, validate_callable
 from dynaae_np.report import Report
 from dynaae_np.translation.align import Alignment, require_aligned, run_alignment
-from dynaae_np.translation.options import (
-    validate_align_options,
-    validate_integer,
-    validate_optional_type,
-)
+from dynaae_np.translation.options import AlignOptions, validate_integer
 from dynaae_np.translation.revalidation import assess_translator
 from dynaae_np.translation.runs import (
     MAX_POLICY_NOISE,
+    SourceRuns,
     measure_action_noise,
     measure_change,
     translate_log,
@@ -80,35 +77,31 @@ def calibrate_translator(
         BaseException: Any exception, an interrupt too, has the target's logs so far as `logs`.
     """
     with open_recorder(target_env) as recorder:
-        validate_optional_type("settings", align_options.get("settings"), AlignmentSettings)
-        settings = align_options.get("settings") or AlignmentSettings()
-        options = settings.calibration
+        options = AlignOptions(seed=seed, policy=policy, **align_options)
+        settings = (options.settings or AlignmentSettings()).calibration
         validate_integer("max_steps", max_steps, minimum=MIN_STEPS)
         validate_array_size("max_steps", max_steps, 0)
-        validate_integer("seed", seed, minimum=0)
         if exploration_policy is not None:
             validate_callable("exploration_policy", exploration_policy)
         rng = np.random.default_rng(seed)
-        exploration_steps = int(options.exploration_fraction * max_steps)
-        round_steps = (max_steps - exploration_steps) // options.max_rounds
+        exploration_steps = int(settings.exploration_fraction * max_steps)
+        round_steps = (max_steps - exploration_steps) // settings.max_rounds
 
-        source_logs = _get_source_logs(source, policy, options, rng)
-        policy = make_flat_policy(policy, source_logs)
-        align_options |= {"seed": seed, "policy": policy}
-        validate_align_options(source_logs, [recorder.make_template_log()], **align_options)
-        encoder = fit_shared_action_encoder(source_logs)
-        noises = [measure_action_noise(policy, log, encoder, rng) for log in source_logs]
+        runs = SourceRuns.from_logs(_get_source_logs(source, policy, settings, rng), options)
+        options.order_target_columns(runs.domain, [recorder.make_template_log()])
+        policy = make_flat_policy(policy, runs.logs)
+        encoder = runs.domain.action_encoder
+        noises = [measure_action_noise(policy, log, encoder, rng) for log in runs.logs]
         if min(noises) > MAX_POLICY_NOISE:
             raise ValueError(
                 f"source: no log follows `policy` (noise={min(noises):.2f}, threshold "
                 f"{MAX_POLICY_NOISE}); add one, or pass the source's environment"
             )
         noisy_policy = NoisyPolicy(policy, encoder, min(noises), rng)
-        policy_log = source_logs[int(np.argmin(noises))]
+        policy_log = runs.logs[int(np.argmin(noises))]
 
         recorder.record(exploration_policy, exploration_steps, _draw_seed(rng))
-        align_logs = partial(run_alignment, source_logs, recorder.logs, **align_options)
-        loop = _ClosedLoop(recorder, align_logs, noisy_policy, policy_log, round_steps, rng)
+        loop = _ClosedLoop(recorder, runs, options, noisy_policy, policy_log, round_steps, rng)
         return require_aligned(loop.find_best_translator())
 
 
@@ -117,7 +110,8 @@ class _ClosedLoop:
 
     Args:
         recorder: Runs policies in the target, and already holds the log of the exploration.
-        align_logs: `run_alignment` on the recorder's logs, with all arguments but `initial`.
+        source: The source's logs.
+        options: Those of each alignment, apart from `initial`.
         policy: The source's policy, with the noise of `policy_log`.
         policy_log: The source's log of the policy.
         round_steps: The number of steps in each run.
@@ -127,20 +121,20 @@ class _ClosedLoop:
     def __init__(
         self,
         recorder: Recorder,
-        align_logs: Callable[..., Alignment],
+        source: SourceRuns,
+        options: AlignOptions,
         policy: Policy,
         policy_log: Transitions,
         round_steps: int,
         rng: Generator,
     ) -> None:
         self.recorder = recorder
-        self.align_logs = align_logs
+        self.source = source
+        self.options = options
         self.policy = policy
         self.policy_log = policy_log
         self.round_steps = round_steps
         self.rng = rng
-        self.first_alignment = align_logs()
-        self.source = self.first_alignment.source  # it keeps the reward model
 
     def find_best_translator(self) -> Translator:
         """Run a map and align again, until the interval decides or no round is left.
@@ -149,7 +143,7 @@ class _ClosedLoop:
         run itself, so no translator is returned unmeasured.
         """
         options = self.source.settings.calibration
-        alignment = self.first_alignment
+        alignment = run_alignment(self.source, self.recorder.logs, self.options)
         translator = alignment.attach_report()
         rounds_left = options.max_rounds
         measured: list[Translator] = []
@@ -159,7 +153,9 @@ class _ClosedLoop:
             rounds_left -= 1
             runs.append(self._run_policy(translator))
             if not is_settled:
-                refit = self.align_logs(initial=translator)
+                refit = run_alignment(
+                    self.source, self.recorder.logs, replace(self.options, initial=translator)
+                )
                 translations = (
                     translate_log(each, runs[-1]) for each in (translator, refit.translator)
                 )
@@ -210,15 +206,7 @@ class _ClosedLoop:
             fitted.source_names if is_named else fitted.names,
             fitted.source_names,
         )
-        source = self.source
-        alignment = assess_translator(
-            identity,
-            source.logs,
-            self.recorder.logs[0],
-            seed=source.seed,
-            policy=source.policy,
-            settings=source.settings,
-        )
+        alignment = assess_translator(identity, self.source, self.recorder.logs[0])
         return self._judge_runs(alignment, fitted, [self._run_policy(identity)])
 
 
@@ -273,10 +261,10 @@ def _draw_seed(rng: Generator) -> int:
 
 def _get_source_logs(
     source: Any, policy: Policy, settings: CalibrationSettings, rng: Generator
-) -> list[Transitions]:
+) -> Any:
     """Return the given logs, or collect a random log and one of the policy with noise."""
     if not isinstance(source, gymnasium.Env | VectorEnv | str):
-        return prepare_datasets("source", source)[0]
+        return source
     with open_single_environment("source", source) as env:
         random_log = collect(env, settings.source_steps, None, _draw_seed(rng))
         encoder = fit_shared_action_encoder([random_log])

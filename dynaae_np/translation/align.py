@@ -1,6 +1,5 @@
 """`align`: from both domains' logs to a translator and its report."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -8,22 +7,19 @@ import numpy as np
 
 from dynaae_np.alignment.frames.selection import select_frame_map
 from dynaae_np.alignment.model_selection import select_alignment_map
-from dynaae_np.alignment.problem import AlignmentProblem, MapType
-from dynaae_np.alignment.sampling import select_policy_states
+from dynaae_np.alignment.problem import MapType
 from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.config import Config
 from dynaae_np.logs import (
     Transitions,
-    fit_shared_action_encoder,
     prepare_datasets,
 )
 from dynaae_np.mappings import ObservationMap
 from dynaae_np.mappings.stateful import StatefulMap
-from dynaae_np.policies import Policy, make_flat_policy
+from dynaae_np.policies import Policy
 from dynaae_np.report import replace_unprintable
 from dynaae_np.threads import limit_blas_threads
-from dynaae_np.translation.distances import make_distance_function
 from dynaae_np.translation.domains import (
     EncodedDomain,
     KnownColumns,
@@ -37,18 +33,15 @@ from dynaae_np.translation.map_conversion import (
     make_action_map,
     make_observation_map,
 )
-from dynaae_np.translation.options import reorder_target_columns, validate_align_options
-from dynaae_np.translation.runs import SourceRuns, measure_change, translate_log
+from dynaae_np.translation.options import AlignOptions
+from dynaae_np.translation.runs import Logs, SourceRuns, measure_change, translate_log
 from dynaae_np.translation.summary import build_report, count_unmatched_sensors
 from dynaae_np.translator import Translator
-from dynaae_np.types import Generator
 
 if TYPE_CHECKING:
     from dynaae_np.agents.agent import Agent
 
 MAX_INHERITED_CHANGE = 0.1  # in standard deviations; a run says little of a map farther than this
-
-type Logs = Transitions | Sequence[Transitions]  # one log, or one for each behavior
 
 
 class AlignmentError(RuntimeError):
@@ -136,18 +129,10 @@ def align(
         AlignmentError: If no map passes validation.
         ValueError: If the transitions or the options are invalid.
     """
-    alignment = run_alignment(
-        source,
-        target,
-        seed=seed,
-        policy=policy,
-        map_type=map_type,
-        map_actions=map_actions,
-        known_columns=known_columns,
-        initial=initial,
-        config=config,
-        settings=settings,
+    options = AlignOptions(
+        seed, policy, map_type, map_actions, known_columns, initial, config, settings
     )
+    alignment = run_alignment(SourceRuns.from_logs(source, options), target, options)
     metrics = alignment.measure_last_run(initial) if initial else {}
     return require_aligned(alignment.attach_report(**metrics))
 
@@ -160,105 +145,52 @@ def require_aligned(translator: Translator) -> Translator:
 
 
 @limit_blas_threads
-def run_alignment(
-    source: Logs,
-    target: Logs,
-    *,
-    seed: int = 0,
-    policy: Policy | None = None,
-    map_type: str = "auto",
-    map_actions: bool = False,
-    known_columns: KnownColumns | None = None,
-    initial: Translator | None = None,
-    config: Config | None = None,
-    settings: AlignmentSettings | None = None,
-) -> Alignment:
-    """Do the work of `align`, with its arguments, up to the report."""
-    source_logs, source_message = prepare_datasets("source", source)
+def run_alignment(source: SourceRuns, target: Logs, options: AlignOptions) -> Alignment:
+    """Do the work of `align` up to the report: encode, select a map, and convert it back."""
+    source_domain = source.domain
+    known_columns = options.known_columns or {}
+    rng = np.random.default_rng(options.seed)
     target_logs, target_message = prepare_datasets("target", target)
-    validate_align_options(
-        source_logs,
-        target_logs,
-        seed=seed,
-        policy=policy,
-        map_type=map_type,
-        map_actions=map_actions,
-        known_columns=known_columns,
-        initial=initial,
-        config=config,
-        settings=settings,
-    )
-    config = config or Config()
-    settings = settings or AlignmentSettings()
-    known_columns = known_columns or {}
-    policy = None if policy is None else make_flat_policy(policy, source_logs)
-    rng = np.random.default_rng(seed)
-
-    source_domain = encode_source(source_logs, config, settings, rng)
-    target_logs = reorder_target_columns(source_logs, target_logs, map_actions, initial)
+    target_logs = options.order_target_columns(source_domain, target_logs)
     target_domain = encode_domain(
-        target_logs, source_domain.action_encoder, config, settings.sampling, rng
+        target_logs,
+        source_domain.action_encoder,
+        options.config or Config(),
+        source.settings.sampling,
+        rng,
     )
 
     problem = replace(
-        make_problem(source_logs, source_domain, target_domain, policy, seed, settings),
+        source.make_problem(target_domain),
         sensors=pair_sensors(target_domain, source_domain, known_columns),
         actuators=pair_actuators(target_domain, source_domain, known_columns),
-        map_type=None if map_type == "auto" else MapType(map_type),
-        map_actions=map_actions,
+        map_type=None if options.map_type == "auto" else MapType(options.map_type),
+        map_actions=options.map_actions,
     )
-    if initial:
-        initial_map = convert_to_initial_map(initial, problem, target_domain, source_domain)
+    if options.initial:
+        initial_map = convert_to_initial_map(options.initial, problem, target_domain, source_domain)
         problem = replace(problem, initial=initial_map)
     observation_map: ObservationMap | StatefulMap
     if is_frame_problem(source_domain, target_domain):
-        frame_problem = make_frame_problem(problem, source_domain, source_logs, target_logs, policy)
-        frame_result = select_frame_map(frame_problem, problem.map_type, initial, rng)
+        frame_problem = make_frame_problem(
+            problem, source_domain, source.logs, target_logs, source.policy
+        )
+        frame_result = select_frame_map(frame_problem, problem.map_type, options.initial, rng)
         result = convert_frame_result(frame_result, problem)
         observation_map = frame_result.observation_map
     else:
-        _, result = select_alignment_map(problem, rng)
+        result = select_alignment_map(problem, rng)
         observation_map = make_observation_map(result, problem, target_domain, source_domain)
     unmatched_count = count_unmatched_sensors(result, source_domain, target_domain, known_columns)
 
-    action_map = make_action_map(result, source_domain) if map_actions else None
     translator = Translator(
         observation_map,
         target_domain.names,
         source_domain.names,
-        action_map=action_map,
+        action_map=make_action_map(result, source_domain) if options.map_actions else None,
         action_names=target_domain.action_names,
         source_action_names=source_domain.action_names,
     )
     result = result.with_metrics(unmatched_sensor_count=unmatched_count)
-    message = source_message + target_message
-    runs = SourceRuns(source_logs, source_domain, policy, seed, settings)
-    return Alignment(translator, result, runs, target_logs, target_domain, message)
-
-
-def encode_source(
-    logs: list[Transitions], config: Config, settings: AlignmentSettings, rng: Generator
-) -> EncodedDomain:
-    """Encode the source. It draws first from `rng`, so that no target changes its model."""
-    action_encoder = fit_shared_action_encoder(logs)
-    return encode_domain(logs, action_encoder, config, settings.sampling, rng)
-
-
-def make_problem(
-    source_logs: list[Transitions],
-    source: EncodedDomain,
-    target: EncodedDomain,
-    policy: Policy | None,
-    seed: int,
-    settings: AlignmentSettings,
-) -> AlignmentProblem:
-    """State the problem, so far without the user's constraints."""
-    dtype = source_logs[0].observations.dtype
-    return AlignmentProblem(
-        source.datasets,
-        target.datasets,
-        select_policy_states(source.datasets, np.random.default_rng(seed)),
-        make_distance_function(source, policy, dtype),
-        seed,
-        settings,
-    )
+    message = source.message + target_message
+    return Alignment(translator, result, source, target_logs, target_domain, message)

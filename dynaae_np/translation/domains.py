@@ -137,7 +137,7 @@ def encode_domain(
     log = logs[0]
     size = log.observations[0].size
     sensor_count = size
-    if log.observations.ndim <= MAX_STACK_AXES + 1 and size <= MAX_STACK_SIZE:
+    if may_be_sensors(log):
         arrays = (log.observations, log.actions, log.next_observations)
         batch = TransitionBatch(
             *(each[:STACK_TEST_ROWS].reshape(-1, each[0].size) * 1.0 for each in arrays)
@@ -148,6 +148,12 @@ def encode_domain(
     feature_count = size if is_vector else config.features
     domain = EncodedDomain.from_logs(logs, action_encoder, feature_count, settings, rng)
     return replace(domain, is_vector=is_vector)
+
+
+def may_be_sensors(log: Transitions) -> bool:
+    """Test whether an observation has the shape of sensors, or of a stack of their past values."""
+    observation = log.observations[0]
+    return observation.ndim <= MAX_STACK_AXES and observation.size <= MAX_STACK_SIZE
 
 
 def pair_sensors(
@@ -205,15 +211,19 @@ def _find_counterparts(
 
 def validate_known_columns(
     known_columns: Any,
-    source_logs: list[Transitions],
+    source: EncodedDomain,
     target_logs: list[Transitions],
     map_actions: bool,
 ) -> None:
     """Raise ValueError unless each entry relates two columns of the logs, and has an effect."""
     if not isinstance(known_columns, Mapping):
         raise ValueError(f"known_columns: found a {type(known_columns).__name__}; expected a dict")
-    sensor_keys, action_keys = _make_log_keys(source_logs)
-    target_sensor_keys, target_action_keys = _make_log_keys(target_logs)
+    sensor_keys, action_keys = source.sensor_keys, source.action_keys
+    log = target_logs[0]
+    target_sensor_keys = _make_keys(
+        get_sensor_names(target_logs), "observation", log.observations[0].size
+    )
+    target_action_keys = _make_keys(get_action_names(target_logs), "action", log.actions[0].size)
     actuators = {key: value for key, value in known_columns.items() if key not in sensor_keys}
     for key in actuators:
         if key not in action_keys:
@@ -223,14 +233,6 @@ def validate_known_columns(
             raise ValueError(f"known_columns: found the actuator {key!r}, which needs map_actions")
     _select_entries(known_columns, sensor_keys, target_sensor_keys)
     _select_entries(actuators, action_keys, target_action_keys)
-
-
-def _make_log_keys(logs: list[Transitions]) -> tuple[SensorNames, SensorNames]:
-    """Return the names in `known_columns` of the logs' sensors, and of their action columns."""
-    return (
-        _make_keys(get_sensor_names(logs), "observation", logs[0].observations[0].size),
-        _make_keys(get_action_names(logs), "action", logs[0].actions[0].size),
-    )
 
 
 def _make_keys(names: SensorNames | None, prefix: str, count: int) -> SensorNames:

@@ -10,20 +10,19 @@ from dynaae_np.alignment.frames.selection import validate_given_frame_map
 from dynaae_np.alignment.problem import AlignmentProblem, MapType
 from dynaae_np.alignment.sampling import sample_row_blocks
 from dynaae_np.alignment.sensors.delay import shift_actions
-from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.validation.given_map import validate_identity_map
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.config import Config
 from dynaae_np.logs import Transitions, prepare_datasets, validate_row_shape
 from dynaae_np.mappings.stateful import StatefulMap
-from dynaae_np.policies import Policy, make_flat_policy
 from dynaae_np.report import Report
 from dynaae_np.threads import limit_blas_threads
-from dynaae_np.translation.align import Alignment, Logs, encode_source, make_problem
+from dynaae_np.translation.align import Alignment
 from dynaae_np.translation.domains import EncodedDomain, encode_domain, pair_actuators, pair_sensors
 from dynaae_np.translation.frames import convert_frame_result, is_frame_problem, make_frame_problem
 from dynaae_np.translation.map_conversion import get_map_type
-from dynaae_np.translation.runs import SourceRuns, translate_log
+from dynaae_np.translation.options import AlignOptions
+from dynaae_np.translation.runs import Logs, SourceRuns, translate_log
 from dynaae_np.translator import Translator
 from dynaae_np.types import Generator
 
@@ -39,11 +38,15 @@ INHERITED_MEASURES = (
 )
 
 
+@limit_blas_threads
 def validate_translator(
     translator: Translator, source: Logs, target: Logs, **options: Any
 ) -> Report:
     """Do the work of `Translator.validate`, with its arguments."""
-    alignment = assess_translator(translator, source, target, **options)
+    names = translator.source_names, translator.source_action_names
+    runs = SourceRuns.from_logs(source, AlignOptions(**options), *names)
+    validate_row_shape("source", runs.logs[0].observations, translator.observation_map.output_shape)
+    alignment = assess_translator(translator, runs, target)
     report = alignment.attach_report(**alignment.measure_last_run(alignment.translator)).report
     original = translator.report
     if original.aligned is False and report.aligned and report.estimated_return is None:
@@ -64,30 +67,11 @@ def validate_translator(
 
 
 @limit_blas_threads
-def assess_translator(
-    translator: Translator,
-    source: Logs,
-    target: Logs,
-    *,
-    seed: int = 0,
-    policy: Policy | None = None,
-    settings: AlignmentSettings | None = None,
-) -> Alignment:
+def assess_translator(translator: Translator, source: SourceRuns, target: Logs) -> Alignment:
     """Measure a given translator as `run_alignment` measures the one that it finds."""
-    config = Config()
-    settings = settings or AlignmentSettings()
-    rng = np.random.default_rng(seed)
-    source_logs, source_message = prepare_datasets("source", source)
-    source_logs = [
-        log.reorder_sensors(translator.source_names).reorder_actions(translator.source_action_names)
-        for log in source_logs
-    ]
-    validate_row_shape(
-        "source", source_logs[0].observations, translator.observation_map.output_shape
-    )
-    policy = None if policy is None else make_flat_policy(policy, source_logs)
-    source_domain = encode_source(source_logs, config, settings, rng)
-
+    source_domain = source.domain
+    settings = source.settings
+    rng = np.random.default_rng(source.seed)
     target_logs, target_message = prepare_datasets("target", target)
     target_logs = [
         log.reorder_sensors(translator.names).reorder_actions(translator.action_names)
@@ -98,11 +82,13 @@ def assess_translator(
     )
     sampling = replace(settings.sampling, max_rows=settings.sampling.max_revalidation_rows)
     samples = [log.take(sample_row_blocks(len(log), sampling, rng)) for log in target_logs]
-    target_domain = encode_domain(samples, source_domain.action_encoder, config, sampling, rng)
+    target_domain = encode_domain(samples, source_domain.action_encoder, Config(), sampling, rng)
 
-    problem = make_problem(source_logs, source_domain, target_domain, policy, seed, settings)
+    problem = source.make_problem(target_domain)
     if translator.action_map is None and is_frame_problem(source_domain, target_domain):
-        frame_problem = make_frame_problem(problem, source_domain, source_logs, samples, policy)
+        frame_problem = make_frame_problem(
+            problem, source_domain, source.logs, samples, source.policy
+        )
         assert not isinstance(translator.observation_map, StatefulMap)
         frame_result = validate_given_frame_map(frame_problem, translator.observation_map)
         result = convert_frame_result(frame_result, problem)
@@ -115,10 +101,9 @@ def assess_translator(
     }
     if translator.report.estimated_return is not None and translator.report.aligned:
         inherited = {}  # its own run has shown that those errors do no harm
-    runs = SourceRuns(source_logs, source_domain, policy, seed, settings)
-    message = source_message + target_message
+    message = source.message + target_message
     result = result.with_metrics(**inherited)
-    return Alignment(translator, result, runs, target_logs, target_domain, message)
+    return Alignment(translator, result, source, target_logs, target_domain, message)
 
 
 def _validate_translated_logs(

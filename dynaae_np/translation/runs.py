@@ -1,23 +1,38 @@
 """A run of the translated policy in the target, against the same policy's run in the source."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from dynaae_np.alignment.networks import compute_step_count, train_networks
+from dynaae_np.alignment.problem import AlignmentProblem
 from dynaae_np.alignment.returns import RewardModel, estimate_return, fit_reward_model
-from dynaae_np.alignment.sampling import is_random_behavior
+from dynaae_np.alignment.sampling import is_random_behavior, select_policy_states
 from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.validation.behavior import (
     compute_behavior_divergence,
     compute_termination_ratio,
 )
-from dynaae_np.logs import ActionEncoder, DiscreteActionEncoder, Transitions
+from dynaae_np.config import Config
+from dynaae_np.files import prefix_errors
+from dynaae_np.logs import (
+    ActionEncoder,
+    DiscreteActionEncoder,
+    SensorNames,
+    Transitions,
+    fit_shared_action_encoder,
+    prepare_datasets,
+)
 from dynaae_np.mappings.stateful import StatefulMap
-from dynaae_np.policies import Policy
+from dynaae_np.policies import Policy, make_flat_policy
 from dynaae_np.poster import compute_mse, forward, init_mlp
-from dynaae_np.translation.domains import EncodedDomain
+from dynaae_np.threads import limit_blas_threads
+from dynaae_np.translation.distances import make_distance_function
+from dynaae_np.translation.domains import EncodedDomain, encode_domain
+from dynaae_np.translation.options import AlignOptions
 from dynaae_np.translator import Translator
 from dynaae_np.types import EPSILON, Array, Generator, LossTerms, NetworkParameters
 
@@ -25,6 +40,8 @@ NOISE_ROWS = 500  # on which the policy is called, to measure a log's noise
 MAX_POLICY_NOISE = 0.5  # random actions give more
 NOISE_TOLERANCE = 0.08  # sampling stays below this, and more noise changes a walker's return
 CLONE_TRAINING_FRACTION = 0.4  # of a full training; the clone need only recognize the policy
+
+type Logs = Transitions | Sequence[Transitions]  # one log, or one for each behavior
 
 
 @dataclass(frozen=True)
@@ -37,6 +54,7 @@ class SourceRuns:
         policy: From `make_flat_policy`, or None to recognize its runs by a clone.
         seed: The seed of all randomness.
         settings: The alignment's settings.
+        message: That of `prepare_datasets`.
     """
 
     logs: list[Transitions]
@@ -44,6 +62,48 @@ class SourceRuns:
     policy: Policy | None
     seed: int
     settings: AlignmentSettings
+    message: str
+
+    @classmethod
+    @limit_blas_threads
+    def from_logs(
+        cls,
+        source: Logs,
+        options: AlignOptions,
+        names: SensorNames | None = None,
+        action_names: SensorNames | None = None,
+    ) -> Self:
+        """Screen and encode the source's logs, which then serve any number of targets.
+
+        `names` and `action_names` give the order of the columns, if not the logs' own.
+
+        Raises:
+            ValueError: If the logs are invalid, or the policy does not act as they do.
+        """
+        logs, message = prepare_datasets("source", source)
+        logs = [log.reorder_sensors(names).reorder_actions(action_names) for log in logs]
+        settings = options.settings or AlignmentSettings()
+        encoder = fit_shared_action_encoder(logs)
+        policy = None
+        if options.policy is not None:
+            policy = make_flat_policy(options.policy, logs)
+            with prefix_errors("policy"):
+                encoder.encode(policy(logs[0].observations[0])[None])
+        rng = np.random.default_rng(options.seed)
+        domain = encode_domain(logs, encoder, options.config or Config(), settings.sampling, rng)
+        return cls(logs, domain, policy, options.seed, settings, message)
+
+    def make_problem(self, target: EncodedDomain) -> AlignmentProblem:
+        """State the problem, so far without the user's constraints."""
+        datasets = self.domain.datasets
+        return AlignmentProblem(
+            datasets,
+            target.datasets,
+            select_policy_states(datasets, np.random.default_rng(self.seed)),
+            make_distance_function(self.domain, self.policy, self.logs[0].observations.dtype),
+            self.seed,
+            self.settings,
+        )
 
     def find_matching_log(self, run: Transitions) -> Transitions | None:
         """Return the source's log of the policy whose action noise a translated log has, if any."""

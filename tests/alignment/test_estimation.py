@@ -32,7 +32,7 @@ def space(request, source_model):
 
 
 def test_dynamics_gradient_matches_finite_differences(source_model, space, rng):
-    target = TARGET.apply_network(space.from_features)
+    target = TARGET.apply_map(space.from_features)
     term = DynamicsTerm(source_model.dynamics, target, space, rng)
     point = rng.normal(0, 0.1, space.parameter_count)
     expected = compute_central_differences(
@@ -44,7 +44,7 @@ def test_dynamics_gradient_matches_finite_differences(source_model, space, rng):
 
 def test_moment_jacobian_matches_finite_differences(space):
     """The Jacobian averages both samples' moments, so it is exact where they are equal."""
-    target = TARGET.apply_network(space.from_features)
+    target = TARGET.apply_map(space.from_features)
 
     def compute_conditions(parameters):
         corrected = space.apply_matrix(target, space.make_matrix(parameters))

@@ -1,10 +1,9 @@
-"""The MLP, the splines and the autoencoder, on a pendulum whose dynamics are known exactly."""
+"""The MLP and the splines, on a pendulum whose dynamics are known exactly."""
 
 import autograd.numpy as anp
 import numpy as np
 import pytest
 
-from dynaae_np.alignment.maps.autoencoder import fit_state_autoencoder
 from dynaae_np.alignment.maps.losses import compute_sliced_wasserstein_loss
 from dynaae_np.alignment.maps.mlp import fit_mlp_map
 from dynaae_np.alignment.maps.spline import fit_sensor_linearization, fit_spline_map
@@ -105,16 +104,6 @@ def test_sensor_linearization_gains_nothing_on_linear_sensors_and_a_clock(rng):
     estimates = predict_by_regression(forward(network, readings), states)
     assert compute_normalized_rmse(estimates, states) < 0.05
     assert gain < 1.2
-
-
-def test_state_autoencoder_whitens_and_reconstructs(rng):
-    settings = make_settings(ROW_COUNT)
-    source = make_pendulum_transitions(0, render_frames)
-    encoder, decoder = fit_state_autoencoder(source, settings, rng)
-    frames = make_pendulum_transitions(1, render_frames).observations
-    states = forward(encoder, frames)
-    assert np.abs(np.cov(states.T) - np.eye(settings.autoencoder.state_dimension)).max() < 0.15
-    assert compute_normalized_rmse(forward(decoder, states), frames) < 0.2
 
 
 def test_sliced_wasserstein_loss_of_translation_is_its_mean_square(rng):

@@ -17,13 +17,11 @@ from dynaae_np.alignment.prediction_error import (
     GaussianDivergence,
     PredictionErrorObjective,
     minimize_prediction_error,
-    reflect_undetermined_directions,
 )
 from dynaae_np.alignment.settings import TrainingSettings
 from dynaae_np.alignment.source_model import fit_source_model
 from dynaae_np.alignment.whitening import estimate_signal_subspace
 from dynaae_np.numerics.affine import AffineMap
-from dynaae_np.poster import forward
 from synthetic_systems import (
     compute_central_differences,
     make_arm_transitions,
@@ -86,13 +84,6 @@ def test_bfgs_converges_to_identity_from_perturbed_map(dynamics, rng):
     assert_allclose(affine_map.matrix, np.eye(5, 4), atol=0.03)
 
 
-def test_reflection_negates_only_directions_that_likelihood_ignores():
-    kl_hessian = np.eye(3)
-    inverse_hessian = np.linalg.inv(np.diag([1e4, 0, 1e4]) + kl_hessian)
-    reflected = reflect_undetermined_directions(np.array([1.0, 2, 3]), inverse_hessian, kl_hessian)
-    assert_allclose(reflected, [1, -2, 3], atol=1e-3)
-
-
 def test_pruning_drops_duplicates_and_costly_candidates():
     def make_candidate(gain, cost):
         return Candidate(AffineMap.from_arrays(gain * np.eye(2)), UNCHANGED_ACTIONS, 0, cost)
@@ -108,5 +99,5 @@ def test_linear_search_inverts_sensor_mixture_with_default_settings(rng):
     initial_maps = generate_initial_maps(source.train_datasets[0], target, rng)
     candidates = [Candidate(initial_map, UNCHANGED_ACTIONS, 0) for initial_map in initial_maps]
     best, *_ = run_multistart(source, target, candidates, rng)
-    estimates = forward(source.state_decoder, best.affine_map(target.midpoints))
+    estimates = source.state_decoder(best.affine_map(target.midpoints))
     assert np.sqrt(np.mean((estimates - TARGET.midpoints) ** 2)) < 0.02

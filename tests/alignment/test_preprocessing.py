@@ -24,13 +24,10 @@ def test_split_holds_out_disjoint_contiguous_blocks(rng, monkeypatch):
     transitions = MidpointTransitions.from_batch(TransitionBatch(indices, indices, indices + 1))
     monkeypatch.setattr("dynaae_np.alignment.sampling.STATIONARY_KEEP_PROBABILITY", 1)
     split = split_target([transitions], rng)
-    all_actions = np.vstack(
-        [split.train.actions, split.selection.actions, split.validation.actions]
-    )
+    all_actions = np.vstack([split.train.actions, split.validation.actions])
     assert_array_equal(np.sort(all_actions, axis=0), indices)
-    for part, block_count in ((split.validation, 20), (split.selection, 10)):
-        _, block_sizes = np.unique(part.actions // 10, return_counts=True)
-        assert block_sizes.tolist() == [10] * block_count
+    _, block_sizes = np.unique(split.validation.actions // 10, return_counts=True)
+    assert block_sizes.tolist() == [10] * 20
 
 
 def test_policy_states_exclude_random_action_datasets(rng):

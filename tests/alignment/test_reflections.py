@@ -70,10 +70,10 @@ def test_search_leaves_a_reflected_mode_and_a_reflected_plane(rng):
     source = fit_source_model([SOURCE], np.arange(SOURCE.dimension), SETTINGS, rng)
     mode_reflection = AffineMap.from_arrays(np.diag([1, 1, -1, -1, 1, 1]))
     wrong_map = make_plane_map(2, -1).compose_with(mode_reflection)
-    encoder = AffineMap(*source.state_encoder[0])
+    encoder = source.state_encoder
     start = Candidate(wrong_map.compose_with(encoder), AffineMap.make_identity(2), 0)
     best, *_ = try_reflected_sensors(source, TARGET, [start], rng)
-    feature_map = best.affine_map.compose_with(AffineMap(*source.state_decoder[0]))
+    feature_map = best.affine_map.compose_with(source.state_decoder)
     assert_allclose(feature_map.weights, np.eye(6), atol=0.2)
 
 

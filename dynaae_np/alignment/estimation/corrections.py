@@ -8,7 +8,7 @@ import numpy as np
 from dynaae_np.alignment.source_model import SourceModel
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.affine import AffineMap
-from dynaae_np.types import EPSILON, Array, MLPParameters
+from dynaae_np.types import EPSILON, Array
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class CorrectionSpace:
     """
 
     mask: Array
-    from_features: MLPParameters
-    to_features: MLPParameters
+    from_features: AffineMap
+    to_features: AffineMap
     to_states: AffineMap
     references: list[MidpointTransitions]
     held_out_counts: list[int]
@@ -41,9 +41,9 @@ class CorrectionSpace:
         to_features = AffineMap.from_arrays(selection.T)
         return cls(
             _make_mask(np.eye(len(source.columns), dtype=bool), source.action_dimension),
-            [AffineMap.from_arrays(selection)],
-            [to_features],
-            to_features.compose_with(AffineMap(*source.state_encoder[0])),
+            AffineMap.from_arrays(selection),
+            to_features,
+            to_features.compose_with(source.state_encoder),
             [each.select_columns(source.columns) for each in source.feature_datasets],
             source.held_out_counts,
         )
@@ -53,7 +53,7 @@ class CorrectionSpace:
         """Make the space of all affine maps of the source's states."""
         dimension = source.state_dimension
         mask = _make_mask(np.ones((dimension, dimension), bool), source.action_dimension)
-        references = [each.apply_network(source.state_encoder) for each in source.feature_datasets]
+        references = [each.apply_map(source.state_encoder) for each in source.feature_datasets]
         identity = AffineMap.make_identity(dimension)
         return cls(
             mask,

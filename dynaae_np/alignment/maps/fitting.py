@@ -25,6 +25,7 @@ from dynaae_np.types import EPSILON, Array, Generator, MLPParameters
 SIGNIFICANCE_LEVEL = 3  # in standard errors; there is one test for each column
 MAX_RANKING_ROWS = 4000  # to rank the local minima of one family
 MIN_COST_MARGIN = 0.05  # in nats; the model's own errors separate equal maps by less
+ROUNDING_ERROR = 1e-4  # in standard deviations; unchanged actuators are exact only in float64
 ERROR_SAMPLE_COUNT = 128  # gives each standard error to within 6%
 ALLOWANCE_PER_NAT = 0.7  # in standard deviations; gains absorb more physics than they leave
 ALLOWANCE_RANGE = (0.002, 0.1)  # no policy notices the first, and no physics exceed the second
@@ -56,7 +57,7 @@ class FittedMap:
     @property
     def feature_network(self) -> MLPParameters:
         """The map from the target's features to the source's."""
-        return compose_networks(self.candidate.network, self.space.to_features)
+        return compose_networks(self.candidate.network, [self.space.to_features])
 
     def map_to_states(self, transitions: MidpointTransitions) -> MidpointTransitions:
         """Map the target's transitions to the source's states and actions."""

@@ -3,12 +3,15 @@
 from dataclasses import replace
 from itertools import product
 
+import numpy as np
+
 from dynaae_np.alignment.estimation.corrections import CorrectionSpace
 from dynaae_np.alignment.maps.actuators import list_action_maps
 from dynaae_np.alignment.maps.fitting import (
     FittedMap,
     MapEstimation,
     improve_rough_map,
+    is_adequate,
     rank_candidates,
 )
 from dynaae_np.alignment.maps.linear_search import (
@@ -28,12 +31,38 @@ from dynaae_np.numerics.regression import fit_ridge_regression
 from dynaae_np.types import Generator, MLPParameters
 
 
+def fit_mixed_sensors(source: SourceModel, problem: AlignmentProblem, rng: Generator) -> FittedMap:
+    """Fit a linear map of the sensors: from the initial map if that suffices, or by a search."""
+    initial = problem.initial
+    refitted = None
+    if initial and initial.map_type is MapType.LINEAR and not initial.is_ambiguous:
+        space = CorrectionSpace.for_states(source)
+        network = compose_networks(initial.candidate.network, [space.from_features])
+        start = improve_rough_map(
+            source, problem, space, initial.candidate._replace(network=network), rng
+        )
+        refitted = MapEstimation(
+            source, problem, MapType.LINEAR, space, start, rng
+        ).keep_unchanged()
+        if is_adequate(refitted, problem):
+            return refitted
+
+    fit = fit_linear_map(source, problem, rng, guess=refitted)
+    if problem.actuators and not (problem.map_actions or is_adequate(fit, problem)):
+        # If another order or sign of the actuators explains all, no sensor takes their blame.
+        likeliest, *_ = list_action_maps(source, problem, rng)
+        if np.any(np.diag(likeliest.weights) <= 0):
+            rewired = fit_linear_map(source, replace(problem, map_actions=True), rng)
+            return rewired if is_adequate(rewired, problem) else fit
+    return fit
+
+
 def fit_linear_map(
     source: SourceModel,
     problem: AlignmentProblem,
     rng: Generator,
     nonlinear_map: CandidateMap | None = None,
-    simpler_fit: FittedMap | None = None,
+    guess: FittedMap | None = None,
 ) -> FittedMap:
     """Find the affine map to the source's states that has the least prediction error.
 
@@ -42,7 +71,7 @@ def fit_linear_map(
         problem: The target's transitions and the user's constraints.
         rng: The source of the random restarts and the added noise.
         nonlinear_map: A fixed network that precedes the affine map, and the action map to use.
-        simpler_fit: The best map of a simpler family, as one more start.
+        guess: An earlier map, as one more start.
 
     Returns:
         The map from the target's features to d states, including `nonlinear_map`.
@@ -63,10 +92,10 @@ def fit_linear_map(
         if problem.map_actions:
             action_maps = list_action_maps(source, problem, rng)
         if target.dimension == source.pooled_features.dimension:
-            guesses.append(CandidateMap(source.state_encoder, action_maps[0]))
-    if simpler_fit:
-        network = compose_networks(simpler_fit.candidate.network, [simpler_fit.space.to_states])
-        action_map = simpler_fit.candidate.action_map if problem.map_actions else action_maps[0]
+            guesses.append(CandidateMap([source.state_encoder], action_maps[0]))
+    if guess:
+        network = compose_networks(guess.candidate.network, [guess.space.to_states])
+        action_map = guess.candidate.action_map if problem.map_actions else action_maps[0]
         guesses.append(CandidateMap(network, action_map))
 
     candidates = _search_linear_maps(source, problem, preprocessor, action_maps, guesses, rng)
@@ -115,7 +144,7 @@ def _search_linear_maps(
         candidates.append(Candidate(initial_map, guess.action_map, index))
 
     candidates = run_multistart(source, inputs, candidates, rng)
-    if source.pooled_features.dimension == source.state_dimension and not source.is_image:
+    if source.pooled_features.dimension == source.state_dimension:
         candidates = try_reflected_sensors(source, inputs, candidates, rng)
     if inputs.dimension > source.state_dimension:  # later corrections cannot reweigh the sensors
         candidates = [optimize_candidate(source, inputs, each, rng) for each in candidates]
@@ -135,7 +164,7 @@ def _keep_consistent_maps(
     readings = problem.split.train.midpoints
 
     def is_consistent(candidate: CandidateMap) -> bool:
-        network = compose_networks(candidate.network, source.state_decoder)
+        network = compose_networks(candidate.network, [source.state_decoder])
         features = problem.split.train.apply_network(network).midpoints
         error = compute_known_column_error(readings, features, known)
         return error <= problem.settings.thresholds.max_known_column_error

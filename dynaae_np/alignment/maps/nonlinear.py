@@ -1,14 +1,12 @@
 """The choice of a network that precedes the linear map."""
 
 from dynaae_np.alignment.maps.fitting import FittedMap
-from dynaae_np.alignment.maps.icp import fit_icp_map
 from dynaae_np.alignment.maps.linear import fit_linear_map
 from dynaae_np.alignment.maps.mlp import fit_mlp_map
 from dynaae_np.alignment.maps.spline import fit_sensor_linearization, fit_spline_map
 from dynaae_np.alignment.networks import compose_networks
 from dynaae_np.alignment.problem import AlignmentProblem, CandidateMap, MapType
 from dynaae_np.alignment.source_model import SourceModel
-from dynaae_np.alignment.whitening import estimate_signal_subspace
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.linalg import compute_covariance, compute_eigendecomposition
 from dynaae_np.types import Generator
@@ -47,7 +45,7 @@ def fit_linearized_map(
     The dynamics may hide such a nonlinearity in sensor noise, although it makes a linear map err.
     The arguments are those of `fit_nonlinear_sensor_map`.
     """
-    if not (has_redundant_sensors(source, problem) and _is_near_subspace(source, problem)):
+    if not _is_near_subspace(source, problem):
         return None
     train = problem.split.train
     rough_states = affine_fit.map_to_states(train).observations
@@ -66,28 +64,12 @@ def fit_network_map(
     initial = problem.initial
     initial_states = None
     if initial and initial.map_type is MapType.NONLINEAR and initial.follows_dynamics:
-        network = compose_networks(initial.candidate.network, source.state_encoder)
+        network = compose_networks(initial.candidate.network, [source.state_encoder])
         initial_states = target.apply_network(network).midpoints
     network = fit_mlp_map(
         source.pooled_states, source.dynamics, target, problem.settings, rng, initial_states
     )
     return fit_linear_map(source, problem, rng, CandidateMap(network, action_map))
-
-
-def fit_encoded_image_map(
-    source: SourceModel, problem: AlignmentProblem, rng: Generator
-) -> FittedMap:
-    """Map the images linearly by ICP, encode them as the source's are, and correct the states."""
-    icp = fit_icp_map(source.pooled_features, problem.split.train, rng)
-    image_map = icp.state_map.compose_with(icp.state_decoder)
-    network = compose_networks([image_map], source.state_encoder)
-    return fit_linear_map(source, problem, rng, CandidateMap(network, problem.identity_action_map))
-
-
-def has_redundant_sensors(source: SourceModel, problem: AlignmentProblem) -> bool:
-    """Test whether the target's readings have more signal dimensions than the source's state."""
-    signal = estimate_signal_subspace(problem.split.train)
-    return signal.output_dimension > source.state_dimension
 
 
 def _is_near_subspace(source: SourceModel, problem: AlignmentProblem) -> bool:

@@ -85,7 +85,7 @@ class _Neighborhood:
         self.source = source
         self.center = center
         self.sample = target.select_rows(slice(REFLECTION_SCREENING_ROWS))
-        decoder = AffineMap(*source.state_decoder[0])
+        decoder = source.state_decoder
         self.feature_map = center.affine_map.compose_with(decoder)
         self.target_features = target.apply_map(self.feature_map).apply_action_map(
             center.action_map
@@ -122,7 +122,7 @@ class _Neighborhood:
         return self._make_candidate(make_reflection(self.target_features, indices))
 
     def _make_candidate(self, correction: AffineMap) -> Candidate:
-        encoder = AffineMap(*self.source.state_encoder[0])
+        encoder = self.source.state_encoder
         affine_map = self.feature_map.compose_with(correction).compose_with(encoder)
         candidate = self.center._replace(affine_map=affine_map)
         objective = make_objective(self.source, self.sample, candidate)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynaae_np.alignment.estimation.unchanged import EntryKind
-from dynaae_np.alignment.maps.fitting import FittedMap
+from dynaae_np.alignment.maps.fitting import ROUNDING_ERROR, FittedMap, is_adequate
 from dynaae_np.alignment.problem import AlignmentProblem
 from dynaae_np.alignment.sensors.candidates import list_candidate_wirings
 from dynaae_np.alignment.sensors.degradation import (
@@ -49,6 +49,21 @@ class SensorFit(NamedTuple):
     def is_anchored(self) -> bool:
         """Whether sensors kept their layout and a gain, so that a misfit is not the map's fault."""
         return self.model.is_layout_kept and EntryKind.SENSOR_GAIN in self.fit.unchanged_kinds
+
+    @property
+    def may_imitate_dense_map(self) -> bool:
+        """Whether it changes every gain, and needs more than a wiring to explain the target.
+
+        That is further terms, or spare sensors together with a misfit or with other actuators.
+        """
+        network, action_map = self.fit.candidate
+        has_terms = np.count_nonzero(network[0][0]) > len(self.model.measured)
+        has_other_actuators = not self.problem.map_actions and not np.allclose(
+            action_map.matrix, self.problem.identity_action_map.matrix, atol=ROUNDING_ERROR
+        )
+        is_strained = has_other_actuators or not is_adequate(self.fit, self.problem)
+        is_flexible = has_terms or (self.model.has_spare_sensors and is_strained)
+        return bool(is_flexible) and EntryKind.SENSOR_GAIN not in self.fit.unchanged_kinds
 
 
 def fit_sensor_model(problem: AlignmentProblem, survey: Survey, rng: Generator) -> SensorFit | None:

@@ -85,7 +85,7 @@ def _select_start(
     if problem.initial is None or not problem.initial.map_type.is_permutation:
         return rough
     network, action_map = problem.initial.candidate
-    initial = CandidateMap(compose_networks(network, space.from_features), action_map)
+    initial = CandidateMap(compose_networks(network, [space.from_features]), action_map)
     signs = [
         np.sign(np.r_[each.network[0][0].ravel(), each.action_map.weights.ravel()])
         for each in (initial, rough)

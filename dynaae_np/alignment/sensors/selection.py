@@ -186,7 +186,7 @@ def _is_plausible(
 
     A sensor counts as far as the source's own deltas are predictable, which noisy ones are not.
     """
-    to_coordinates = AffineMap(*source.state_decoder[0]).weights[:, source.columns]
+    to_coordinates = source.state_decoder.weights[:, source.columns]
 
     def correlate_predictions(log: MidpointTransitions) -> Array:
         log = log.select_rows(slice(PLAUSIBILITY_ROWS))

@@ -24,7 +24,6 @@ from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.validation.metrics import compute_ambiguity
 from dynaae_np.numerics.linalg import compute_rms
 from dynaae_np.numerics.regression import fit_ridge_regression
-from dynaae_np.poster import forward
 from dynaae_np.types import EPSILON, Array, Generator
 
 MIN_COLUMN_DISAGREEMENT = 0.5  # in standard deviations; the same column differs by less
@@ -57,7 +56,7 @@ def measure_ambiguity(
     """
     finalists = fit.finalists or (fit.candidate,)
     best, *others = [each.apply(held_out) for each in finalists]
-    features = forward(fit.space.to_features, best.midpoints)
+    features = fit.space.to_features(best.midpoints)
     columns = np.hstack([features, best.actions])
     # An exact symmetry holds for the model only up to its errors, which this noise drowns.
     noise = rng.standard_normal((len(held_out), source.state_dimension), np.float32)
@@ -68,7 +67,7 @@ def measure_ambiguity(
     tied_differences = []
     margins = compute_correlation_margins(problem, fit.space, finalists)
     for other, correlation_ratio in zip(others, margins, strict=True):
-        other_features = forward(fit.space.to_features, other.midpoints)
+        other_features = fit.space.to_features(other.midpoints)
         differences = compute_rms(np.hstack([other_features, other.actions]) - columns)
         differs = differences > MIN_COLUMN_DISAGREEMENT * columns.std(axis=0) + EPSILON
         has_other_actuators = problem.map_actions and differs[features.shape[1] :].any()

@@ -6,7 +6,7 @@ from dynaae_np.alignment.estimation.corrections import CorrectionSpace
 from dynaae_np.alignment.maps.fitting import MapEstimation, replace_by_simpler_map
 from dynaae_np.alignment.maps.icp import has_switched_dynamics, make_identity_fit
 from dynaae_np.alignment.model_selection import select_alignment_map
-from dynaae_np.alignment.problem import AlignmentProblem, CandidateMap, MapType, ProblemKind
+from dynaae_np.alignment.problem import AlignmentProblem, CandidateMap, MapType
 from dynaae_np.alignment.sampling import shuffle_rows
 from dynaae_np.alignment.source_model import get_source_model
 from dynaae_np.alignment.transitions import MidpointTransitions
@@ -30,14 +30,12 @@ def validate_identity_map(problem: AlignmentProblem, rng: Generator) -> Alignmen
         pooled = shuffle_rows(MidpointTransitions.concatenate(problem.source_datasets), rng)
         return validate_icp_map(make_identity_fit(pooled), problem, rng)
     if problem.sensors:
-        _, result = select_alignment_map(replace(problem, map_type=MapType.IDENTITY), rng)
-        return result
+        return select_alignment_map(replace(problem, map_type=MapType.IDENTITY), rng)
 
     source = get_source_model(problem.source_datasets, problem.seed, settings.training)
     space = CorrectionSpace.for_states(source)
-    identity = CandidateMap(space.from_features, problem.identity_action_map)
+    identity = CandidateMap([space.from_features], problem.identity_action_map)
     best = MapEstimation(source, problem, MapType.IDENTITY, space, identity, rng).keep_unchanged()
     best = replace(best, error_matrices=0 * best.error_matrices)
     fit = replace_by_simpler_map(best, identity, problem.split.train)
-    kind = ProblemKind.IMAGE_SOURCE
-    return validate_fitted_map(source, problem, kind, fit, problem.split.validation, rng)
+    return validate_fitted_map(source, problem, fit, rng)

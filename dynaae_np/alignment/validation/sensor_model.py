@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dynaae_np.alignment.problem import AlignmentProblem, MapType, ProblemKind
+from dynaae_np.alignment.problem import AlignmentProblem, MapType
 from dynaae_np.alignment.sampling import select_policy_logs
 from dynaae_np.alignment.sensors.exogenous import compare_clocks
 from dynaae_np.alignment.sensors.fitting import SensorFit
@@ -36,16 +36,13 @@ def validate_sensor_fit(
     is_compensated = logged.compensation is None and model.delay >= 0
     if not is_compensated:
         problem = replace(problem, target_datasets=logged.target_datasets)
-    kind = ProblemKind.VECTOR_OBSERVATIONS
     # A demanded identity was compared with no other wiring, so a misfit may be its own fault.
     is_searched = logged.map_type is not MapType.IDENTITY
     is_trusted = sensor_fit.is_anchored and is_searched
     tolerance = PHYSICS_TOLERANCE * is_trusted
     max_discrepancy = MAX_SPARSE_DISCREPANCY * (len(model.measured) if is_trusted else 1)
     max_discrepancy += MAX_FILTER_DISCREPANCY * np.count_nonzero(model.memories)
-    result = validate_fitted_map(
-        source, problem, kind, fit, problem.split.validation, rng, tolerance
-    )
+    result = validate_fitted_map(source, problem, fit, rng, tolerance)
 
     clock = compare_clocks(logged, model.passed)
     if abs(clock.factor - 1) > logged.settings.thresholds.max_clock_speed_error:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from dynaae_np.alignment.maps.fitting import FittedMap
+from dynaae_np.alignment.maps.fitting import ROUNDING_ERROR, FittedMap
 from dynaae_np.alignment.prediction_error import find_nearest_dataset
-from dynaae_np.alignment.problem import AlignmentProblem, MapType, ProblemKind
+from dynaae_np.alignment.problem import AlignmentProblem, MapType
 from dynaae_np.alignment.sampling import (
     MAX_EVALUATION_STATES,
     drop_extreme_actions,
@@ -27,23 +27,18 @@ from dynaae_np.alignment.validation.residuals import (
 )
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.alignment.validation.stretches import compare_stretches, measure_jumps
-from dynaae_np.alignment.whitening import fit_zca_whitening
 from dynaae_np.numerics.linalg import append_column, compute_rms
 from dynaae_np.numerics.neighbors import find_nearest_neighbors
-from dynaae_np.poster import forward
 from dynaae_np.types import EPSILON, Array, Generator
 
 SUPPORT_DISTANCE_QUANTILE = 0.99  # of held-out rows; farther states are extrapolated
 MAX_DENSE_DISCREPANCY = 0.15  # in nats; beyond this, the weights absorb enough to harm a policy
-ROUNDING_ERROR = 1e-4  # in standard deviations; unchanged actuators are exact only in float64
 
 
 def validate_fitted_map(
     source: SourceModel,
     problem: AlignmentProblem,
-    kind: ProblemKind,
     fit: FittedMap,
-    held_out: MidpointTransitions,
     rng: Generator,
     physics_tolerance: float = 0,
 ) -> AlignmentResult:
@@ -52,9 +47,7 @@ def validate_fitted_map(
     Args:
         source: The source's model.
         problem: The target's transitions, the policy's states and the distance function.
-        kind: The kind of the problem.
         fit: The map, its estimated errors and its competitors.
-        held_out: The target's rows to measure on, which did not fit the map.
         rng: The source of the fine-tuning and of the simulated noise.
         physics_tolerance: See `compute_residual_ratio`.
 
@@ -63,6 +56,7 @@ def validate_fitted_map(
     """
     settings = problem.settings
     dynamics = source.dynamics
+    held_out = problem.split.validation
     train = fit.map_to_states(problem.split.train)
     mapped = drop_extreme_actions(fit.map_to_states(held_out), source.feature_datasets)
     source_rows = source.validation_datasets[find_nearest_dataset(source.train_datasets, train)]
@@ -71,14 +65,14 @@ def validate_fitted_map(
     sampler = _ErrorSampler(fit, noise_scale, rng)
 
     features = _select_evaluation_states(source, problem, rng)
-    coordinates = forward(fit.space.from_features, features)
+    coordinates = fit.space.from_features(features)
     biases = sampler.sample_map_errors(coordinates)
     errors = sampler.add_noise(biases)
     if fit.map_type is MapType.NONLINEAR:
         errors += _estimate_extrapolation_errors(coordinates, train, mapped)
 
     # A camera's or a network's errors pass for those of an actuator, or for other physics.
-    is_exact = kind is ProblemKind.VECTOR_OBSERVATIONS and fit.map_type is not MapType.NONLINEAR
+    is_exact = fit.map_type is not MapType.NONLINEAR
     target = fit.candidate.apply(held_out)
     action_errors = sampler.sample_action_errors(target.actions)
     differences = (target.actions - held_out.actions) * (is_exact and not problem.map_actions)
@@ -104,18 +98,18 @@ def validate_fitted_map(
         discrepancy=fit.discrepancy if is_exact else None,
         action_difference=float(compute_rms(differences).max()) if differences.any() else None,
     )
-    outputs = forward(fit.space.to_features, target.midpoints)
+    outputs = fit.space.to_features(target.midpoints)
     if problem.sensors and problem.sensors.known_features and not fit.map_type.is_permutation:
         error = compute_known_column_error(
             held_out.midpoints, outputs, problem.sensors.known_features
         )
         metrics = replace(metrics, known_column_error=error)
-    if kind is not ProblemKind.VECTOR_OBSERVATIONS and not len(problem.policy_states):
+    if not (is_exact or problem.sensors or len(problem.policy_states)):
         # The policy may go anywhere, and a network cannot read images of unvisited states.
-        metrics = replace(metrics, tail_growth=_measure_tail_growth(source))
+        metrics = replace(metrics, tail_growth=compute_tail_growth(source.pooled_states.midpoints))
 
     perturbed = target.midpoints + sampler.add_noise(sampler.sample_map_errors(target.midpoints))
-    feature_errors = forward(fit.space.to_features, perturbed) - outputs
+    feature_errors = fit.space.to_features(perturbed) - outputs
     candidate = fit.candidate._replace(network=fit.feature_network)
     all_errors = np.hstack([feature_errors, action_errors])
     result = AlignmentResult(fit.map_type, candidate, metrics, all_errors, ties, fit.unchanged)
@@ -129,7 +123,7 @@ def _add_local_misfits(
     ratio, start = max(
         compare_stretches(source, fit.map_to_states(log)) for log in problem.target_datasets
     )
-    source_logs = [log.apply_network(source.state_encoder) for log in problem.source_datasets]
+    source_logs = [log.apply_map(source.state_encoder) for log in problem.source_datasets]
     source_ratio, _ = max(compare_stretches(source, log) for log in source_logs)
     result = result.with_metrics(stretch_ratio=ratio / max(source_ratio, 1), stretch_start=start)
     if problem.sensors is None:
@@ -198,17 +192,8 @@ def _measure_distance(
     problem: AlignmentProblem, fit: FittedMap, features: Array, errors: Array
 ) -> float:
     """Apply the distance function to `features`, and their round trip with `errors` added."""
-    coordinates = forward(fit.space.from_features, features)
-    return problem.distance_function(features, forward(fit.space.to_features, coordinates + errors))
-
-
-def _measure_tail_growth(source: SourceModel) -> float:
-    """Apply `compute_tail_growth` to the source's states, or to its partially whitened images."""
-    if not source.is_image:
-        return compute_tail_growth(source.pooled_states.midpoints)
-    images = source.pooled_features.midpoints  # a learned state is bounded by its prior
-    whitening = fit_zca_whitening(images, is_partial=True)
-    return compute_tail_growth(whitening(images))
+    coordinates = fit.space.from_features(features)
+    return problem.distance_function(features, fit.space.to_features(coordinates + errors))
 
 
 def _estimate_extrapolation_errors(
