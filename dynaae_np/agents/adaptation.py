@@ -7,16 +7,18 @@ from functools import partial
 import numpy as np
 
 from dynaae_np.agents.agent import Agent, Domain
+from dynaae_np.agents.cameras import align_camera
 from dynaae_np.agents.perturbation import AdversarialPerturbation
-from dynaae_np.alignment.episodes import order_by_episode
-from dynaae_np.alignment.model_selection import select_alignment_map
-from dynaae_np.alignment.networks import compose_networks
-from dynaae_np.alignment.problem import AlignmentProblem
-from dynaae_np.alignment.refinement import (
+from dynaae_np.agents.refinement import (
     BackTranslations,
     back_translate_observations,
     refine_encoder,
 )
+from dynaae_np.alignment.episodes import order_by_episode
+from dynaae_np.alignment.model_selection import select_alignment_map
+from dynaae_np.alignment.networks import compose_networks
+from dynaae_np.alignment.problem import AlignmentProblem
+from dynaae_np.alignment.sampling import sample_row_blocks
 from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.validation.checks import run_checks
 from dynaae_np.alignment.validation.metrics import (
@@ -36,6 +38,7 @@ from dynaae_np.poster.stages import fit_target, fit_target_from_scratch
 from dynaae_np.threads import limit_blas_threads
 from dynaae_np.translation.align import AlignmentError
 from dynaae_np.translation.domains import EncodedDomain, pair_actuators, pair_sensors
+from dynaae_np.translation.frames import is_frame_problem
 from dynaae_np.translation.map_conversion import complete_feature_map
 from dynaae_np.translation.summary import build_report, count_unmatched_sensors
 from dynaae_np.types import (
@@ -111,6 +114,14 @@ def adapt(
         actuators=pair_actuators(target_domain, source_domain, {}),
         compensation=(np.zeros(agent.visited.shape[1]),) * 2,  # an agent has no memory
     )
+    if is_frame_problem(source_domain, target_domain):
+        scaler, result = align_camera(agent, target, problem, rng)
+        target_domain = replace(target_domain, scaler=scaler)
+        rows = sample_row_blocks(len(target), settings.sampling, rng)
+        problem = replace(problem, target_datasets=[target_domain.encode_log(target, rows)])
+    else:
+        result = select_alignment_map(problem, rng)
+        result = complete_feature_map(result, problem, target_domain, source_domain)
     train = problem.split.all_but_validation
 
     def make_target_agent(networks: NetworkParameters) -> Agent:
@@ -122,8 +133,6 @@ def adapt(
         if watch:
             watch(step, make_target_agent(networks))
 
-    result = select_alignment_map(problem, rng)
-    result = complete_feature_map(result, problem, target_domain, source_domain)
     history: LossHistory = {}
     poster_settings = config.poster_settings
     if config.matching:

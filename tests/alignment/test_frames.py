@@ -12,6 +12,7 @@ from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.logs import fit_action_encoder
 from dynaae_np.mappings import ColumnMap
 from dynaae_np.types import TransitionBatch
+from synthetic_systems import SHORT_TRAINING_CONFIG
 
 IMAGE_SIZE = 10
 TIME_STEP = 0.05
@@ -65,6 +66,17 @@ def moved_translator():
     return dynaae.align(make_log(100), make_log(101, render_moved_frames), settings=SETTINGS)
 
 
+@pytest.fixture(scope="module")
+def camera_agent(tmp_path_factory):
+    """The clone of a policy that reads both the angle and the speed, after saving and loading."""
+    log = make_log(100)
+    previous_angles, angles, _ = simulate_pendulum(100)[0].T
+    torques = np.tanh(np.sin(angles) + 3 * (angles - previous_angles))[:, None]
+    path = tmp_path_factory.mktemp("agent") / "agent.npz"
+    dynaae.train(log, (log.observations, torques), config=SHORT_TRAINING_CONFIG).save(path)
+    return dynaae.Agent.load(path)
+
+
 def test_same_camera_gives_the_identity():
     target = make_log(101)
     translator = align_to_source(target)
@@ -98,6 +110,15 @@ def test_moved_camera_keeps_pixels_and_frame_differences(moved_translator):
     assert np.mean((frames - expected) ** 2) < 0.25**2 * expected.var(axis=0).mean()
     difference_gain = np.diff(frames, axis=1).std() / np.diff(expected, axis=1).std()
     assert difference_gain == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("render", [render_frames, render_moved_frames])
+def test_adapt_keeps_the_actions_of_a_loaded_agent(camera_agent, render):
+    angles = simulate_pendulum(102)[0][:, :2]
+    adapted = dynaae.adapt(camera_agent, make_log(101, render))
+    expected = camera_agent.act(render_frames(angles))
+    tolerance = 1e-5 if render is render_frames else 0.1
+    assert np.abs(adapted.act(render(angles)) - expected).mean() < tolerance * expected.std()
 
 
 def test_saved_map_validates_until_the_camera_moves_again(moved_translator, tmp_path):
@@ -156,6 +177,6 @@ def test_previous_actions_follow_interleaved_environments():
     frames = np.array([0.0, 10, 1, 11, 2, 12])[:, None]
     log = dynaae.Transitions(frames, frames + 0.5, frames + 1)
     encoder = fit_action_encoder(log.actions)
-    rows = sample_frame_rows(log, encoder, FrameSettings(), np.random.default_rng(100))
+    rows = sample_frame_rows([log], encoder, FrameSettings(), np.random.default_rng(100))
     actions, previous_actions = rows.actions[np.argsort(rows.indices)].T
     np.testing.assert_allclose(previous_actions, [0, 0, *actions[:4]], atol=1e-6)

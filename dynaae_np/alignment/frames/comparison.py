@@ -70,7 +70,7 @@ def compare_frames(
     components, next_components, neighbors = map(np.concatenate, zip(*chunks, strict=True))
     batch = TransitionBatch(components, rows.actions, next_components)
     slow_features = MidpointTransitions.from_batch(batch).apply_map(source.slow_map)
-    slow_features = replace(slow_features, group_indices=rows.find_blocks())
+    slow_features = replace(slow_features, group_indices=rows.blocks)
     pixel_error, variance, difference_error, energy, matched_energy = squared_norms.tolist()
     return FrameComparison(
         components=components,

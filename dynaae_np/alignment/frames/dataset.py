@@ -29,22 +29,20 @@ class FrameRows:
         indices: The rows of `log`, shuffled, shape (n,).
         actions: Each row's encoded action and then its previous one, shape (n, 2 k). Under
             explicit Euler integration, only the previous action has moved anything visible.
+        blocks: Each row's block of consecutive steps, shape (n,).
     """
 
     log: Transitions
     indices: Array
     actions: Array
+    blocks: Array
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def select_rows(self, rows: Array | slice) -> FrameRows:
         """Select rows by indices, a mask or a slice."""
-        return FrameRows(self.log, self.indices[rows], self.actions[rows])
-
-    def find_blocks(self) -> Array:
-        """Return the index of each row's block of contiguous rows in the log, shape (n,)."""
-        return self.indices * min(BLOCK_COUNT, len(self.log)) // len(self.log)
+        return FrameRows(self.log, self.indices[rows], self.actions[rows], self.blocks[rows])
 
     def read_frames(self) -> TransitionBatch:
         """Copy the rows' raw observations and next observations, each (n, *shape)."""
@@ -72,21 +70,23 @@ class FrameDataset:
 
 
 def sample_frame_rows(
-    log: Transitions, action_encoder: ActionEncoder, settings: FrameSettings, rng: Generator
+    logs: list[Transitions], action_encoder: ActionEncoder, settings: FrameSettings, rng: Generator
 ) -> FrameRows:
-    """Return at most `max_rows` random rows of `log`."""
-    actions = action_encoder.encode(log.actions)
-    actions = np.hstack([actions, _find_previous_actions(log, actions)])
-    indices = rng.permutation(len(log))[: settings.max_rows]
-    return FrameRows(log, indices, actions[indices])
+    """Return at most `max_rows` random rows of `logs`. An unknown previous action is the mean."""
+    log = logs[0] if len(logs) == 1 else Transitions.concatenate(logs)
+    order = log.get_time_order()
+    actions = action_encoder.encode(log.actions[order])
+    previous_actions = np.roll(actions, 1, axis=0)
+    previous_actions[np.diff(log.episode_index[order], prepend=-np.inf) != 0] = actions.mean(axis=0)
+    blocks = np.arange(len(log)) * min(BLOCK_COUNT, len(log)) // len(log)
+    rows = FrameRows(log, order, np.hstack([actions, previous_actions]), blocks)
+    return rows.select_rows(rng.permutation(len(log))[: settings.max_rows])
 
 
 def split_frame_rows(rows: FrameRows, rng: Generator) -> tuple[FrameRows, FrameRows]:
     """Return the training rows, and the rows of the random blocks that are held out."""
-    block_count = min(BLOCK_COUNT, len(rows.log))
-    is_validation_block = rng.permutation(block_count) % VALIDATION_INTERVAL == 0
-    is_validation_row = is_validation_block[rows.find_blocks()]
-    return rows.select_rows(~is_validation_row), rows.select_rows(is_validation_row)
+    is_held_out = rng.permutation(rows.blocks.max() + 1)[rows.blocks] % VALIDATION_INTERVAL == 0
+    return rows.select_rows(~is_held_out), rows.select_rows(is_held_out)
 
 
 def fit_frame_scaler(
@@ -146,15 +146,3 @@ def truncate_features(transitions: MidpointTransitions, dimension: int) -> Midpo
 def concatenate_coordinates(transitions: MidpointTransitions) -> Array:
     """Return each transition as one point [midpoint, delta], shape (n, 2 d)."""
     return np.hstack([transitions.midpoints, transitions.deltas])
-
-
-def _find_previous_actions(log: Transitions, actions: Array) -> Array:
-    """Return the action (n, k) of the last row that led to each observation, or else the mean."""
-    previous_actions = np.full_like(actions, actions.mean(axis=0))
-    rows_by_hash: dict[int, int] = {}
-    for row, observation in enumerate(log.observations):
-        previous_row = rows_by_hash.get(hash(observation.tobytes()))
-        if previous_row is not None:
-            previous_actions[row] = actions[previous_row]
-        rows_by_hash[hash(log.next_observations[row].tobytes())] = row
-    return previous_actions

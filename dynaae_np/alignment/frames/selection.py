@@ -10,7 +10,6 @@ import numpy as np
 
 from dynaae_np.alignment.frames.comparison import BatchFunction, compare_frames
 from dynaae_np.alignment.frames.dataset import (
-    FrameDataset,
     FrameRows,
     fit_frame_dataset,
     fit_frame_scaler,
@@ -23,12 +22,20 @@ from dynaae_np.alignment.frames.linear_map import (
     generate_initial_maps,
     search_state_maps,
 )
-from dynaae_np.alignment.frames.source import FrameSource, concatenate_logs, generate_frame_sources
-from dynaae_np.alignment.frames.validation import validate_frame_map
+from dynaae_np.alignment.frames.source import FrameSource, generate_frame_sources
+from dynaae_np.alignment.frames.validation import (
+    MAX_DISTANCE_ROWS,
+    FrameDistance,
+    validate_frame_map,
+)
 from dynaae_np.alignment.problem import MapType
 from dynaae_np.alignment.settings import AlignmentSettings
-from dynaae_np.alignment.validation.checks import PASSING_SCORE, run_checks
-from dynaae_np.alignment.validation.metrics import ValidationMetrics, compute_tail_growth
+from dynaae_np.alignment.validation.checks import check_fit, run_checks
+from dynaae_np.alignment.validation.metrics import (
+    ValidationMetrics,
+    compute_ambiguity,
+    compute_tail_growth,
+)
 from dynaae_np.alignment.whitening import fit_zca_whitening
 from dynaae_np.logs import ActionEncoder, Transitions
 from dynaae_np.mappings import ColumnMap, ObservationMap
@@ -42,13 +49,14 @@ TAIL_RANK = 32  # principal components; later ones have long tails in a bounded 
 
 @dataclass(frozen=True)
 class FrameProblem:
-    """Both cameras' raw logs.
+    """Both cameras' raw logs. An agent's source frames are its features, since it sees no more.
 
     Attributes:
         source_logs: One for each behavior.
         target_logs: The same for the target.
         action_encoder: The encoder of both domains' actions.
-        policy: From a batch of the source's frames to encoded actions, if the user gave one.
+        identity: The map if the camera is unchanged, or None if its frames have another shape.
+        distance_function: As in `AlignmentProblem`, between two batches of the source's frames.
         has_policy_log: Whether a log of the source shows the states that the policy visits.
         seed: The seed of all randomness.
         settings: All settings of the alignment.
@@ -57,7 +65,8 @@ class FrameProblem:
     source_logs: list[Transitions]
     target_logs: list[Transitions]
     action_encoder: ActionEncoder
-    policy: BatchFunction | None
+    identity: ObservationMap | None
+    distance_function: FrameDistance
     has_policy_log: bool
     seed: int
     settings: AlignmentSettings
@@ -65,9 +74,8 @@ class FrameProblem:
     @cached_property
     def target_rows(self) -> FrameRows:
         """The shuffled rows of all the target's logs."""
-        log = concatenate_logs(self.target_logs)
         rng = np.random.default_rng(self.seed)
-        return sample_frame_rows(log, self.action_encoder, self.settings.frames, rng)
+        return sample_frame_rows(self.target_logs, self.action_encoder, self.settings.frames, rng)
 
     def generate_sources(self) -> Iterator[FrameSource]:
         """Apply `generate_frame_sources`, with randomness that does not depend on the target."""
@@ -100,57 +108,51 @@ def select_frame_map(
     Raises:
         ValueError: If `map_type` does not apply to these frames.
     """
-    source_shape = problem.source_logs[0].observations.shape[1:]
-    target_shape = problem.target_logs[0].observations.shape[1:]
-    families = [MapType.LINEAR]
-    if source_shape == target_shape:
-        families.insert(0, MapType.IDENTITY)
-    if map_type not in (None, *families):
-        raise ValueError(
-            f"map_type: found {map_type}; expected {' or '.join(families)} between frames of the "
-            f"shapes {target_shape} and {source_shape}"
-        )
-
     # Generators are lazy, so nothing is fitted after a map has passed.
     identity_sources, linear_sources = tee(problem.generate_sources())
-    results: list[Iterator[FrameResult]] = []
-    if map_type is not MapType.LINEAR and source_shape == target_shape:
-        identity = ColumnMap.make_identity(source_shape)
-        results.append(_validate_given_map(problem, each, identity) for each in identity_sources)
-    if map_type is not MapType.IDENTITY:
-        results.append(_generate_linear_maps(problem, linear_sources, initial, rng))
-    return _select_result(chain(*results), problem.settings)
+    families = {}
+    if problem.identity:
+        families[MapType.IDENTITY] = _validate_given_map(
+            problem, identity_sources, problem.identity
+        )
+    families[MapType.LINEAR] = _generate_linear_maps(problem, linear_sources, initial, rng)
+    if map_type and map_type not in families:
+        raise ValueError(
+            f"map_type: found {map_type}; expected {' or '.join(families)} between these cameras"
+        )
+    return _select_result(problem, families[map_type] if map_type else chain(*families.values()))
 
 
 def validate_given_frame_map(problem: FrameProblem, observation_map: ObservationMap) -> FrameResult:
     """Validate a map that was not fitted on the problem's logs, such as a saved one."""
-    sources = problem.generate_sources()
-    results = (_validate_given_map(problem, source, observation_map) for source in sources)
-    return _select_result(results, problem.settings)
+    results = _validate_given_map(problem, problem.generate_sources(), observation_map)
+    return _select_result(problem, results)
 
 
-def _select_result(results: Iterator[FrameResult], settings: AlignmentSettings) -> FrameResult:
+def _select_result(problem: FrameProblem, results: Iterator[FrameResult]) -> FrameResult:
     """Return the first map that passes and that no fit would improve, or else the best."""
+    limits = problem.settings.thresholds
     earlier_results = []
     for result in results:
-        is_identity = isinstance(result.observation_map, ColumnMap)
         bias = result.metrics.implied_action_bias or 0
-        is_improvable = is_identity and bias > MAX_IDENTITY_BIAS
-        if run_checks(result.metrics, settings.thresholds).is_aligned and not is_improvable:
+        is_improvable = result.observation_map is problem.identity and bias > MAX_IDENTITY_BIAS
+        if run_checks(result.metrics, limits).is_aligned and not is_improvable:
             return result
         earlier_results.append(result)
-    return max(
-        earlier_results, key=lambda result: run_checks(result.metrics, settings.thresholds).score
-    )
+    return max(earlier_results, key=lambda result: run_checks(result.metrics, limits).score)
 
 
 def _validate_given_map(
-    problem: FrameProblem, source: FrameSource, observation_map: ObservationMap
-) -> FrameResult:
+    problem: FrameProblem, sources: Iterator[FrameSource], observation_map: ObservationMap
+) -> Iterator[FrameResult]:
+    """Validate one map against each model of the source."""
     rows = problem.target_rows.select_rows(slice(MAX_GIVEN_MAP_ROWS))
-    is_fitted = not isinstance(observation_map, ColumnMap)
-    metrics = validate_frame_map(source, rows, observation_map, problem.policy, is_fitted=is_fitted)
-    return FrameResult(observation_map, metrics)
+    is_identity = observation_map is problem.identity or isinstance(observation_map, ColumnMap)
+    for source in sources:
+        metrics = validate_frame_map(
+            source, rows, observation_map, problem.distance_function, is_fitted=not is_identity
+        )
+        yield FrameResult(observation_map, metrics)
 
 
 def _generate_linear_maps(
@@ -163,46 +165,36 @@ def _generate_linear_maps(
     options = problem.settings.frames
     train_rows, validation_rows = split_frame_rows(problem.target_rows, rng)
     target = fit_frame_dataset(train_rows, fit_frame_scaler([train_rows], options, rng))
+    frames = validation_rows.select_rows(slice(MAX_DISTANCE_ROWS)).read_frames().observations
     for source in sources:
+        initial_maps = generate_initial_maps(source.states, target.slow_features)
+        if initial:
+            sample = slice(SAMPLE_SIZE)
+            states = compare_frames(source.dataset, train_rows.select_rows(sample), initial).states
+            inputs = target.slow_features.midpoints[sample]
+            initial_maps.append(fit_ridge_regression(inputs, states.midpoints))
+
         results = []
-        for frame_map in _fit_competing_maps(source, target, initial, problem.settings, rng):
+        for state_map in search_state_maps(source, target.slow_features, initial_maps, rng):
+            frame_map = fit_frame_map(source, target, state_map)
             metrics = validate_frame_map(
-                source, validation_rows, frame_map, problem.policy, is_fitted=True
+                source, validation_rows, frame_map, problem.distance_function, is_fitted=True
             )
             results.append(FrameResult(frame_map, metrics))
         (best_map, metrics), *competitors = results
 
-        # The ambiguity exceeds 1 if a competitor passes validation too.
-        scores = [
-            run_checks(each.metrics, problem.settings.thresholds).score for each in competitors
+        # A competitor ties if it passes the check of fit.
+        ambiguities = [
+            compute_ambiguity(
+                check_fit(other.metrics, problem.settings.thresholds).ratio,
+                problem.distance_function(best_map(frames), other.observation_map(frames)),
+            )
+            for other in competitors
         ]
-        metrics = replace(metrics, ambiguity=max(scores, default=0) / PASSING_SCORE)
+        metrics = replace(metrics, ambiguity=max(ambiguities, default=0))
         if not problem.has_policy_log:
             # The policy may go anywhere, and the map cannot draw states that no log has.
-            metrics = replace(metrics, tail_growth=_measure_tail_growth(source))
+            components = source.dataset.components[:, :TAIL_RANK]
+            whitening = fit_zca_whitening(components, is_partial=True)
+            metrics = replace(metrics, tail_growth=compute_tail_growth(whitening(components)))
         yield FrameResult(best_map, metrics)
-
-
-def _fit_competing_maps(
-    source: FrameSource,
-    target: FrameDataset,
-    initial: BatchFunction | None,
-    settings: AlignmentSettings,
-    rng: Generator,
-) -> list[ObservationMap]:
-    """Return the best linear map between the frames, and then its competitor if it has one."""
-    initial_maps = generate_initial_maps(source.states, target.slow_features)
-    if initial:
-        sample = slice(SAMPLE_SIZE)
-        states = compare_frames(source.dataset, target.rows.select_rows(sample), initial).states
-        inputs = target.slow_features.midpoints[sample]
-        initial_maps.append(fit_ridge_regression(inputs, states.midpoints))
-    state_maps = search_state_maps(source, target.slow_features, initial_maps, rng)
-    return [fit_frame_map(source, target, state_map) for state_map in state_maps]
-
-
-def _measure_tail_growth(source: FrameSource) -> float:
-    """Apply `compute_tail_growth` to the source's partially whitened frames."""
-    components = source.dataset.components[:, :TAIL_RANK]
-    whitening = fit_zca_whitening(components, is_partial=True)
-    return compute_tail_growth(whitening(components))

@@ -51,11 +51,10 @@ def generate_frame_sources(
     Slow features depend on the behavior, so a target is best matched with a log like its own.
     """
 
-    def split_log(log: Transitions) -> tuple[FrameRows, FrameRows]:
-        rows = sample_frame_rows(log, action_encoder, settings, rng)
-        return split_frame_rows(rows, rng)
+    def split_logs(logs: list[Transitions]) -> tuple[FrameRows, FrameRows]:
+        return split_frame_rows(sample_frame_rows(logs, action_encoder, settings, rng), rng)
 
-    behaviors = [split_log(log) for log in logs]
+    behaviors = [split_logs([log]) for log in logs]
     scaler = fit_frame_scaler([train_rows for train_rows, _ in behaviors], settings, rng)
 
     def fit_source(train_rows: FrameRows, validation_rows: FrameRows) -> FrameSource:
@@ -68,15 +67,4 @@ def generate_frame_sources(
     for train_rows, validation_rows in behaviors:
         yield fit_source(train_rows, validation_rows)
     if len(logs) > 1:
-        yield fit_source(*split_log(concatenate_logs(logs)))
-
-
-def concatenate_logs(logs: list[Transitions]) -> Transitions:
-    """Join the rows of several logs, in order. A single log is not copied."""
-    if len(logs) == 1:
-        return logs[0]
-    return Transitions(
-        np.concatenate([log.observations for log in logs]),
-        np.concatenate([log.actions for log in logs]),
-        np.concatenate([log.next_observations for log in logs]),
-    )
+        yield fit_source(*split_logs(logs))

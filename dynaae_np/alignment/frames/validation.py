@@ -1,5 +1,7 @@
 """Validation of what the policy will see, against the source's own held-out frames."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from dynaae_np.alignment.frames.comparison import BatchFunction, FrameComparison, compare_frames
@@ -7,21 +9,23 @@ from dynaae_np.alignment.frames.dataset import FrameRows
 from dynaae_np.alignment.frames.inverse_dynamics import InverseDynamicsModel
 from dynaae_np.alignment.frames.source import FrameSource
 from dynaae_np.alignment.transitions import MidpointTransitions
-from dynaae_np.alignment.validation.metrics import ValidationMetrics, compute_action_disagreement
+from dynaae_np.alignment.validation.metrics import ValidationMetrics
 from dynaae_np.numerics.neighbors import find_nearest_neighbors
 from dynaae_np.types import EPSILON, Array
 
 ERROR_FLOOR = 0.025  # of the variance; a dense log's neighbors are nearer than matters
 IDENTITY_NOISE_ALLOWANCE = 1.5  # times the bias's noise; chance rarely exceeds this
 BIAS_RIDGE = 1e-3  # a policy's actions are nearly a function of the state
-MAX_POLICY_ROWS = 500  # the policy is called four times for each
+MAX_DISTANCE_ROWS = 500  # a user's policy is called for each, and may be slow
+
+type FrameDistance = Callable[[Array, Array], float]
 
 
 def validate_frame_map(
     source: FrameSource,
     rows: FrameRows,
     translate: BatchFunction,
-    policy: BatchFunction | None,
+    distance_function: FrameDistance,
     *,
     is_fitted: bool,
 ) -> ValidationMetrics:
@@ -31,7 +35,7 @@ def validate_frame_map(
         source: The model of the source's frames.
         rows: Rows of the target that did not fit the map.
         translate: The map, from a batch of the target's frames to the source's.
-        policy: From a batch of the source's frames to encoded actions, if the user gave one.
+        distance_function: The error between two batches of the source's frames.
         is_fitted: Whether the map knows only the frames that it was fitted on. The identity does
             not depend on them, so it needs no coverage.
 
@@ -50,16 +54,16 @@ def validate_frame_map(
     else:
         excess_bias = max(bias - IDENTITY_NOISE_ALLOWANCE * noise, 0.0)
 
-    policy_error = 0.0
-    if policy:
-        own_rows = source.validation_rows
-        own_error = _compare_actions(source, own_rows, np.asarray, reference, policy)
-        error = _compare_actions(source, rows, translate, comparison, policy)
-        policy_error = max(error - own_error, 0) / max(1 - own_error, EPSILON)
+    def measure_error(rows: FrameRows, translate: BatchFunction, neighbors: Array) -> float:
+        frames = translate(rows.select_rows(slice(MAX_DISTANCE_ROWS)).read_frames().observations)
+        matched = source.dataset.rows.select_rows(neighbors[:MAX_DISTANCE_ROWS]).read_frames()
+        return distance_function(matched.observations, frames)
 
+    error = measure_error(rows, translate, comparison.neighbors)
+    own_error = measure_error(source.validation_rows, np.asarray, reference.neighbors)
     return ValidationMetrics(
         validation_row_count=min(len(rows), len(source.validation_rows)),
-        policy_error=policy_error,
+        policy_error=max(error - own_error, 0) / max(1 - own_error, EPSILON),
         frame_error_ratio=max(
             comparison.pixel_error / (reference.pixel_error + floor),
             comparison.difference_error / (reference.difference_error + floor),
@@ -129,20 +133,6 @@ def _regress_implied_actions(
     masks = (states.group_indices == group for group in np.unique(states.group_indices))
     scores = np.array([inputs[mask].T @ residuals[mask] for mask in masks])
     return weights, np.linalg.solve(gram_matrix, scores)
-
-
-def _compare_actions(
-    source: FrameSource,
-    rows: FrameRows,
-    translate: BatchFunction,
-    comparison: FrameComparison,
-    policy: BatchFunction,
-) -> float:
-    """Compare the policy's actions on translated frames and on their nearest source frames."""
-    sample = slice(MAX_POLICY_ROWS)
-    frames = translate(rows.select_rows(sample).read_frames().observations)
-    neighbors = source.dataset.rows.select_rows(comparison.neighbors[sample])
-    return compute_action_disagreement(policy(frames), policy(neighbors.read_frames().observations))
 
 
 def _measure_coverage(source: FrameSource, comparison: FrameComparison) -> float:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dynaae_np.alignment.refinement import (
+from dynaae_np.agents.refinement import (
     BackTranslations,
     back_translate_observations,
     compute_policy_uncertainty,
