@@ -91,11 +91,6 @@ def format_status_counts(rows: list[dict[str, Any]]) -> str:
     return ", ".join(f"{counts[status]} {status}" for status in STATUSES if counts[status])
 
 
-def is_from_history(row: dict[str, Any]) -> bool:
-    """Return whether a row has no formula, because it is computed from the episode's history."""
-    return not row["terms"] and row.get("status") in ("estimated", "rebuilt")
-
-
 def list_remarks(row: dict[str, Any]) -> list[str]:
     """Describe a row's noise, filter and uncertain assignment, where it has them."""
     remarks = []
@@ -109,16 +104,22 @@ def list_remarks(row: dict[str, Any]) -> list[str]:
     return remarks
 
 
-def _format_formula(row: dict[str, Any]) -> str:
-    """Return a row's affine formula, such as `+2 * a -0.5 * b +1`, followed by any remarks."""
-    parts = [f"{gain:+.4g} * {name}" for name, gain, _ in row["terms"][:MAX_PRINTED_TERMS]]
-    omitted_count = len(row["terms"]) - len(parts)
-    if omitted_count:
-        parts.append(f"+ {omitted_count} more")
-    parts.append("history" if is_from_history(row) else f"{row['offset']:+.4g}")
-    if remarks := list_remarks(row):
-        parts.append(f" ({', '.join(remarks)})")
-    return " ".join(parts)
+def format_formula(row: dict[str, Any], max_term_count: int = MAX_PRINTED_TERMS) -> str:
+    """Return a row's affine formula, such as `+2 * a -0.5 * b +1`, or `history` if it has none."""
+    terms = row["terms"]
+    if not terms and row.get("status") in ("estimated", "rebuilt"):
+        return "history"
+    parts = [f"{gain:+.4g} * {name}" for name, gain, _ in terms[:max_term_count]]
+    if len(terms) > max_term_count:
+        parts.append(f"+ {len(terms) - max_term_count} more")
+    return " ".join([*parts, f"{row['offset']:+.4g}"])
+
+
+def _format_cells(row: dict[str, Any]) -> tuple[str, ...]:
+    """Return a row's name, status, error, and formula with any remarks."""
+    remarks = ", ".join(list_remarks(row))
+    formula = format_formula(row) + (f"  ({remarks})" if remarks else "")
+    return row["name"], row.get("status") or "", format_error(row["error"]), formula
 
 
 def _format_table(kind: str, rows: list[dict[str, Any]]) -> list[str]:
@@ -127,11 +128,8 @@ def _format_table(kind: str, rows: list[dict[str, Any]]) -> list[str]:
     other_rows = [row for row in rows if not is_notable(row)]
     lines = []
     if notable_rows:
-        table = [(f"Source {kind}", "Status", "Error", "From the target's")]
-        table += [
-            (row["name"], row.get("status") or "", format_error(row["error"]), _format_formula(row))
-            for row in notable_rows
-        ]
+        header = (f"Source {kind}", "Status", "Error", "From the target's")
+        table = [header, *map(_format_cells, notable_rows)]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = [
             f"{name:<{widths[0]}}  {status:<{widths[1]}}  {error:>{widths[2]}}  {formula}"

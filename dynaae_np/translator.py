@@ -1,5 +1,6 @@
-"""The translator: the target's observations to the source's, and the source's actions back."""
+"""The translator, and the controller that runs it with a policy, one step at a time."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from dynaae_np.controller import Controller
 from dynaae_np.logs import (
     DiscreteActionEncoder,
     SensorNames,
@@ -16,6 +16,8 @@ from dynaae_np.logs import (
 )
 from dynaae_np.mappings import ColumnMap, ObservationMap
 from dynaae_np.mappings.stateful import StatefulMap
+from dynaae_np.mappings.stepping import make_stages
+from dynaae_np.policies import Policy, discard_policy_state, reset_policy, validate_callable
 from dynaae_np.report import Report
 from dynaae_np.storage.maps import deserialize_observation_map, serialize_observation_map
 from dynaae_np.storage.serialization import (
@@ -77,7 +79,7 @@ class Translator:
         """Whether it needs an episode's past observations or actions, and so a controller."""
         return isinstance(self.observation_map, StatefulMap)
 
-    def make_controller(self, policy: Callable[[Any], Any]) -> Controller:
+    def make_controller(self, policy: Policy) -> Controller:
         """Return a function from the target's observation to its action, for one environment.
 
         Call its `reset` method at the start of each episode.
@@ -102,16 +104,10 @@ class Translator:
             `actions` itself if there is no action map. Otherwise an array in the order of
             `action_names`, with the dtype of `actions` if that is floating, and else float64.
         """
-        inverse_map = self.inverse_action_map
-        if inverse_map is None:
+        if self.inverse_action_map is None:
             return actions
         actions = select_columns_by_name(actions, self.source_action_names)
-        actions = validate_numeric_array("actions", actions)
-        if actions.shape == inverse_map.input_shape:  # a control loop's case, with fewer calls
-            translated = inverse_map.map_flat(actions.ravel()).reshape(inverse_map.output_shape)
-        else:
-            translated = apply_in_batches(inverse_map, "actions", actions, inverse_map.input_shape)
-        return translated.astype(actions.dtype if actions.dtype.kind == "f" else np.float64)
+        return _map_actions(self.inverse_action_map, validate_numeric_array("actions", actions))
 
     def validate(
         self,
@@ -119,7 +115,7 @@ class Translator:
         target: Any,
         *,
         seed: int = 0,
-        policy: Callable[[Any], Any] | None = None,
+        policy: Policy | None = None,
         settings: AlignmentSettings | None = None,
     ) -> Report:
         """Test whether this translator, unchanged, fits a new log of the target.
@@ -196,6 +192,89 @@ class Translator:
         return translator
 
 
+class StepTranslator:
+    """Translates the observations and actions of one episode at a time, in alternation."""
+
+    def __init__(self, translator: Translator) -> None:
+        self.translator = translator
+        if isinstance(mapping := translator.observation_map, StatefulMap):
+            self._stages = make_stages(mapping)
+            self._action_size = math.prod(mapping.action_shape)
+        self.reset()
+
+    def reset(self) -> None:
+        """Start an episode."""
+        self._memories: list[Array] = []  # one for each stage, after the first step
+        # The flat observation that awaits its action, and the memories that include it.
+        self._pending: tuple[Array, list[Array]] | None = None
+
+    def translate_observation(self, observation: Any) -> Array:
+        """Return the source's observation. The memory advances only in `translate_action`."""
+        mapping = self.translator.observation_map
+        if not isinstance(mapping, StatefulMap):
+            return self.translator(observation)
+        observation = select_columns_by_name(observation, self.translator.names)
+        observation = validate_numeric_array("observation", observation)
+        if observation.shape != mapping.input_shape:
+            raise ValueError(
+                f"observation: found shape {observation.shape}; expected {mapping.input_shape}. "
+                "A stateful translator needs one controller for each environment"
+            )
+        row = mapping.base.map_flat(observation.ravel())
+        memories = []
+        for index, stage in enumerate(self._stages):
+            memory = self._memories[index] if self._memories else stage.make_initial_memory(row)
+            memories.append(stage.overwrite_columns(row, memory))
+        self._pending = row, memories
+        return row.reshape(mapping.output_shape).copy()  # a policy may overwrite its input
+
+    def translate_action(self, action: Any) -> Any:
+        """Return the target's action for the source's, which follows the last observation."""
+        mapping = self.translator.observation_map
+        if not isinstance(mapping, StatefulMap):
+            return self.translator.translate_action(action)
+        if self._pending is None:
+            raise ValueError("action: found no new observation before it; expected one")
+        values = select_columns_by_name(action, self.translator.source_action_names)
+        values = validate_numeric_array("action", values)
+        if values.size != self._action_size:
+            raise ValueError(f"action: found {values.size} columns; expected {self._action_size}")
+        if mapping.estimator and mapping.action_encoder.is_discrete:
+            mapping.action_encoder.encode(values[None])  # raises an error for an unknown action
+        inverse_map = self.translator.inverse_action_map
+        target_action = _map_actions(inverse_map, values) if inverse_map else action
+
+        row, memories = self._pending
+        values = mapping.clip_actions(values.ravel())
+        self._memories = [
+            stage.advance_memory(memory, row, values)
+            for stage, memory in zip(self._stages, memories, strict=True)
+        ]
+        self._pending = None
+        return target_action
+
+
+class Controller:
+    """A policy of the source, as a policy of the target. Made by `Translator.make_controller`."""
+
+    def __init__(self, translator: Translator, policy: Policy) -> None:
+        validate_callable("policy", policy)
+        self.policy = policy
+        self._steps = StepTranslator(translator)
+        action_names = translator.source_action_names  # a composite action always has names
+        self._action_size = len(action_names) if action_names else None
+
+    def reset(self) -> None:
+        """Start an episode. A policy that has a `reset` method is reset too."""
+        self._steps.reset()
+        reset_policy(self.policy)
+
+    def __call__(self, observation: Any) -> Any:
+        """Return the target's action for its next observation. Labelled input is read by name."""
+        output = self.policy(self._steps.translate_observation(observation))
+        return self._steps.translate_action(discard_policy_state(output, self._action_size))
+
+
 def apply_in_batches(
     function: Callable[[Array], Array], name: str, values: Any, item_shape: tuple[int, ...]
 ) -> Any:
@@ -221,11 +300,21 @@ def apply_in_batches(
     return np.concatenate([function(array[i : i + INFERENCE_BATCH_SIZE]) for i in starts])
 
 
+def _map_actions(mapping: ColumnMap, actions: Array) -> Array:
+    """Map one validated action or a batch. A floating dtype is kept."""
+    if actions.shape == mapping.input_shape:  # a control loop's case, with fewer calls
+        results = mapping.map_flat(actions.ravel()).reshape(mapping.output_shape)
+    else:
+        results = apply_in_batches(mapping, "actions", actions, mapping.input_shape)
+    return results.astype(actions.dtype if actions.dtype.kind == "f" else np.float64)
+
+
 def _apply_to_zeros(mapping: ObservationMap | StatefulMap) -> None:
     """Apply `mapping` to one row, which raises an error if its arrays are inconsistent."""
     observations = np.zeros((1, *mapping.input_shape))
-    if not isinstance(mapping, StatefulMap):
-        mapping(observations)
-    elif encoder := mapping.action_encoder:
+    if isinstance(mapping, StatefulMap):
+        encoder = mapping.action_encoder
         action = encoder.values[0] if isinstance(encoder, DiscreteActionEncoder) else encoder.mean
         mapping.translate_rows(observations, action[None], np.ones(1, bool))
+    else:
+        mapping(observations)

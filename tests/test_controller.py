@@ -11,9 +11,7 @@ from dynaae_np.mappings import ColumnMap
 from dynaae_np.mappings.stateful import PastColumns, StateEstimator, StatefulMap
 from stateful_maps import SEEDS, SOURCE_SIZE, make_stateful_case
 
-
-def make_identity(size):
-    return ColumnMap(np.arange(size), np.ones(size), np.zeros(size), (size,), (size,))
+IDENTITY = ColumnMap.make_identity((2,))
 
 
 def run_controller(case, convert_observation=np.asarray):
@@ -60,7 +58,7 @@ def test_an_estimator_reads_averages_and_pending_actions():
     linear = [(np.float32([[1, 0], [0, 0], [0, 1]]), np.zeros(2, np.float32))]
     network = [(np.zeros((3, 2), np.float32), np.float32([0, 1]))]
     estimator = StateEstimator([0], [0, 1], [10, 20], [2, 3], [0.5], 1, encoder, linear, network)
-    mapping = StatefulMap(make_identity(2), estimator, None)
+    mapping = StatefulMap(IDENTITY, estimator, None, encoder)
     observations = np.array([[12.0, 99], [16, 99], [10, 99]])
     actual = mapping.translate_rows(observations, np.array([4, 3, 3]), np.arange(3) == 0)
     assert actual.tolist() == [[12, 23], [14, 26], [12, 23]]
@@ -76,13 +74,13 @@ def test_a_controller_reads_observations_by_name():
 def test_a_policy_may_return_its_state(state):
     swap = ColumnMap([1, 0], [1, 1], [0, 0], (2,), (2,))
     for action_map, expected in ((None, [-1, -2]), (swap, [-2, -1])):
-        translator = Translator(make_identity(2), action_map=action_map)
+        translator = Translator(IDENTITY, action_map=action_map)
         controller = translator.make_controller(lambda observation: (-observation, state))
         assert not translator.is_stateful and controller([1, 2]).tolist() == expected
 
 
 def test_a_tuple_of_two_numbers_is_an_action():
-    assert Translator(make_identity(2)).make_controller(tuple)([1, 2]) == (1, 2)
+    assert Translator(IDENTITY).make_controller(tuple)([1, 2]) == (1, 2)
 
 
 def test_a_failed_step_leaves_the_memory_unchanged():
@@ -100,6 +98,12 @@ def test_a_failed_step_leaves_the_memory_unchanged():
     controller(case.observations[1])
     expected = case._replace(is_first=np.zeros_like(case.is_first)).translate_rows()[1]
     np.testing.assert_allclose(inputs[-1], expected, atol=1e-5)
+
+
+def test_an_estimator_rejects_an_unknown_discrete_action():
+    translator, observations, _, _ = make_stateful_case(6)
+    with pytest.raises(ValueError, match="3 is not in the source's action set"):
+        translator.make_controller(lambda _: 3)(observations[0])
 
 
 def test_a_stateful_translator_names_the_controller():

@@ -235,16 +235,3 @@ def test_onnxruntime_reproduces_a_stateful_translator_over_episodes(tmp_path, se
         *outputs, memory = session.run(None, inputs | {"source_action": actions})
         if case.translator.action_map:
             np.testing.assert_allclose(outputs[1], case.translator.translate_action(actions))
-
-
-def test_a_stateful_map_without_an_action_encoder_remembers_unclipped_actions(tmp_path):
-    case = make_stateful_case(1)  # it has no estimator
-    mapping = replace(case.translator.observation_map, action_encoder=None)
-    Translator(mapping).export_onnx(tmp_path / "translator.onnx")
-    session = onnxruntime.InferenceSession(tmp_path / "translator.onnx")
-    memory = np.zeros((1, session.get_inputs()[-1].shape[1]))
-    inputs = {"observation": case.observations[:1], "source_action": np.full((1, 2), 9.0)}
-    for _ in range(5):
-        actual, memory = session.run(None, inputs | {"memory": memory})
-    past = mapping.past_columns
-    assert actual[0, 5] == pytest.approx(9 * past.gains[1] + past.offsets[1])

@@ -11,13 +11,14 @@ import numpy as np
 
 import dynaae_np as dynaae
 from dynaae_np.agents.samples import get_samples_path
-from dynaae_np.cli import output_paths
 from dynaae_np.cli.advice import advise_target_flags, format_advice
 from dynaae_np.cli.known_columns import parse_known_columns
+from dynaae_np.cli.output_paths import validate_figure_outputs, validate_output
 from dynaae_np.config import Config
 from dynaae_np.files import prefix_errors
 from dynaae_np.logs import Transitions, validate_row_shape
 from dynaae_np.report import replace_unprintable
+from dynaae_np.storage.serialization import AGENT_FILE, SAMPLES_FILE, TRANSLATOR_FILE
 
 MIN_ACTION_VARIANCE = 1e-12  # keeps R^2 finite if the logged actions are constant
 
@@ -39,8 +40,8 @@ def run_align(options: Namespace) -> ExitCode:
     # `--initial` is not listed, so that a round of calibration may replace its predecessor.
     log_paths = [*options.source, options.target, *options.target_log]
     for path in (options.output, get_unaligned_path(options.output)):
-        output_paths.validate_translator_output(path, log_paths)
-        output_paths.validate_figure_outputs(get_figure_prefix(path))
+        validate_output(path, TRANSLATOR_FILE, log_paths)
+        validate_figure_outputs(get_figure_prefix(path))
     config = build_config(options, Config())
     initial = dynaae.Translator.load(options.initial) if options.initial else None
     sources = [load_log(path, options) for path in options.source]
@@ -76,7 +77,7 @@ def run_train(options: Namespace) -> ExitCode:
     input_paths = list(options.source)
     if options.demonstrations:
         input_paths.append(options.demonstrations)
-    output_paths.validate_agent_output(options.output, input_paths)
+    validate_agent_output(options.output, input_paths)
     config = build_config(options, Config())
     sources = [load_log(path, options) for path in options.source]
     demonstrations = None
@@ -95,8 +96,8 @@ def run_train(options: Namespace) -> ExitCode:
 def run_adapt(options: Namespace) -> ExitCode:
     """Adapt an agent to a target's log, and save the new agent and its figures."""
     for path in (options.output, get_unaligned_path(options.output)):
-        output_paths.validate_agent_output(path, [options.agent, options.target])
-        output_paths.validate_figure_outputs(get_figure_prefix(path))
+        validate_agent_output(path, [options.agent, options.target])
+        validate_figure_outputs(get_figure_prefix(path))
     agent = dynaae.Agent.load(options.agent)
     config = build_config(options, agent.config)
     target = load_log(options.target, options)
@@ -130,10 +131,12 @@ def run_evaluate(options: Namespace) -> ExitCode:
 
 def run_export(options: Namespace) -> ExitCode:
     """Write a saved translator as an ONNX model: under another name if it failed validation."""
+    from dynaae_np.storage.onnx_export import ONNX_FILE
+
     translator = dynaae.Translator.load(options.translator)
     is_rejected = translator.report.aligned is False
     path = get_unaligned_path(options.output) if is_rejected else options.output
-    output_paths.validate_onnx_output(path)
+    validate_output(path, ONNX_FILE)
     translator.export_onnx(path)
     print(f"Wrote {path}")
     if is_rejected:
@@ -181,6 +184,12 @@ def load_labeled_observations(
     log = load_log(path, options, paired=False)
     with prefix_errors(path):
         return log.reorder_sensors(names).reorder_actions(action_names)
+
+
+def validate_agent_output(path: Path, input_paths: Sequence[str]) -> None:
+    """Raise a ValueError unless an agent may be saved at `path`, with its samples beside it."""
+    validate_output(path, AGENT_FILE, input_paths)
+    validate_output(get_samples_path(path), SAMPLES_FILE)
 
 
 def get_unaligned_path(output_path: Path) -> Path:

@@ -5,8 +5,8 @@ from argparse import Namespace
 from time import perf_counter
 
 import dynaae_np as dynaae
-from dynaae_np.cli import output_paths
 from dynaae_np.cli.commands import ExitCode, build_config
+from dynaae_np.cli.output_paths import METRICS_FILE, validate_figure_outputs, validate_output
 from dynaae_np.config import Config
 from dynaae_np.experiments import digits, shifts
 from dynaae_np.files import open_atomically
@@ -24,8 +24,8 @@ def run_demo(options: Namespace) -> ExitCode:
     config.validate_adaptation_settings()
     output_directory = options.out
     output_directory.mkdir(parents=True, exist_ok=True)
-    output_paths.validate_metrics_output(output_directory / "metrics.json")
-    output_paths.validate_figure_outputs(f"{output_directory}/")
+    validate_output(output_directory / "metrics.json", METRICS_FILE)
+    validate_figure_outputs(f"{output_directory}/")
 
     seed = options.seed
     train_split, test_split = digits.load_mnist()

@@ -30,6 +30,15 @@ from dynaae_np.report import Report, replace_unprintable
 from dynaae_np.translator import Translator
 from dynaae_np.types import Array
 
+FIGURE_NAMES = (
+    "sensors",
+    "signals",
+    "actuators",
+    "latents",
+    "curves",
+    "reconstructions",
+    "translations",
+)
 SCATTER_POINT_COUNT = 1000
 MAX_CHANNEL_COUNT = 4  # a longer axis of an image is its height or width
 VERDICT_STYLES = {  # the heading and the colour for each value of `Report.aligned`

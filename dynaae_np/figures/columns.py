@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from dynaae_np.report import (
     Report,
     format_error,
+    format_formula,
     format_status_counts,
-    is_from_history,
     is_notable,
     list_remarks,
     replace_unprintable,
@@ -72,8 +72,8 @@ def add_header(figure: Figure, text: str) -> None:
 def _plot_heat_map(kind: str, all_rows: list[dict[str, Any]], unused: list[str]) -> Figure:
     """Plot rows of a report, with the target's columns sorted so that a permutation is diagonal."""
     rows = [all_rows[index] for index in select_shown_rows(all_rows)]
-    # A term is [target column, gain, standardised coefficient].
-    term_rows = [sorted(row["terms"], key=lambda term: -abs(term[2])) for row in rows]
+    # A term is [target column, gain, standardised coefficient], and a row's largest is first.
+    term_rows = [row["terms"] for row in rows]
     dominant_names = [name for terms in term_rows for name, _, _ in terms[:1]]
     used_names = [name for terms in term_rows for name, _, _ in terms]
     target_names = list(dict.fromkeys(dominant_names + used_names + unused))
@@ -85,7 +85,7 @@ def _plot_heat_map(kind: str, all_rows: list[dict[str, Any]], unused: list[str])
             coefficients[row_index, column_indices[name]] = coefficient
 
     row_labels = [format_name(row["name"]) + " " for row in rows]
-    formulas = [" " + _format_formula(*pair) for pair in zip(rows, term_rows, strict=True)]
+    formulas = [" " + _describe_row(row) for row in rows]
     column_labels = [
         format_name(name) + (" (unused) " if name in unused else " ")
         for name in target_names[:MAX_SHOWN_COLUMNS]
@@ -131,17 +131,11 @@ def _create_axes(
     return figure, axes
 
 
-def _format_formula(row: dict[str, Any], terms: list) -> str:
-    """Format a row of a report, given its sorted terms, as "status = gain × name + offset"."""
-    status = row.get("status") or ""
-    if status in ("unchanged", "assumed"):
-        formula = ""
-    elif is_from_history(row):
-        formula = "from the history"
-    elif len(terms) > MAX_FORMULA_TERMS:
-        formula = f"= a sum of {len(terms)} terms"
-    else:
-        products = [f"{gain:+.3g} × {format_name(name)}" for name, gain, _ in terms]
-        formula = " ".join(["=", *products, f"{row['offset']:+.3g}"])
+def _describe_row(row: dict[str, Any]) -> str:
+    """Return a row's status, its formula unless that changes nothing, and its error."""
+    parts = [row.get("status")]
+    if row.get("status") not in ("unchanged", "assumed"):
+        terms = [(format_name(name), *numbers) for name, *numbers in row["terms"]]
+        parts += ["=", format_formula(row | {"terms": terms}, MAX_FORMULA_TERMS)]
     remarks = ", ".join([f"error {format_error(row['error'])}", *list_remarks(row)])
-    return " ".join(filter(None, [status, formula, f"({remarks})"]))
+    return " ".join(filter(None, [*parts, f"({remarks})"]))

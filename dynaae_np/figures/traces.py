@@ -18,7 +18,7 @@ from dynaae_np.figures.columns import (
 )
 from dynaae_np.logs import Transitions
 from dynaae_np.logs.outliers import detect_outlier_rows
-from dynaae_np.mappings.stateful import StatefulMap
+from dynaae_np.translation.runs import translate_log
 from dynaae_np.translator import Translator
 from dynaae_np.types import EPSILON, Array
 
@@ -58,10 +58,10 @@ def signals(
         for log in source_logs
     ]
     target = _take_first_steps(target, translator.names, translator.action_names)
-    actions = translator.action_map(target.actions) if translator.action_map else target.actions
-    source_log = min(source_logs, key=lambda log: _compare_actions(log.actions, actions))
+    target = translate_log(translator, target)
+    source_log = min(source_logs, key=lambda log: _compare_actions(log.actions, target.actions))
     source_rows = source_log.observations.reshape(len(source_log), -1)
-    target_rows = _translate_log(translator, target, actions).reshape(len(target), -1)
+    target_rows = target.observations.reshape(len(target), -1)
 
     rows = translator.report.sensors
     indices = select_shown_rows(rows)
@@ -111,15 +111,6 @@ def _compare_actions(actions: Array, other_actions: Array) -> float:
         changes = np.diff(values, axis=0, prepend=values[:1])
         statistics.append(np.stack([values.mean(axis=0), values.std(axis=0), changes.std(axis=0)]))
     return float(np.linalg.norm(statistics[0] - statistics[1]))
-
-
-def _translate_log(translator: Translator, log: Transitions, source_actions: Array) -> Array:
-    """Translate the observations of a log in time order."""
-    mapping = translator.observation_map
-    if not isinstance(mapping, StatefulMap):
-        return translator(log.observations)
-    is_first = np.diff(log.episode_index, prepend=log.episode_index[0]) != 0
-    return mapping.translate_rows(log.observations, source_actions, is_first)
 
 
 def _find_value_range(*columns: Array) -> tuple[float, float]:

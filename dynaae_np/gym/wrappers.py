@@ -8,7 +8,6 @@ from gymnasium.spaces import Box
 from gymnasium.utils import RecordConstructorArgs
 from numpy.typing import DTypeLike
 
-from dynaae_np.controller import StepTranslator
 from dynaae_np.gym.spaces import (
     convert_action,
     get_column_names,
@@ -17,7 +16,7 @@ from dynaae_np.gym.spaces import (
     unflatten_action,
 )
 from dynaae_np.mappings import ColumnMap
-from dynaae_np.translator import Translator
+from dynaae_np.translator import StepTranslator, Translator
 from dynaae_np.types import Array
 
 

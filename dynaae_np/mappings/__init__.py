@@ -9,7 +9,10 @@ import numpy as np
 
 from dynaae_np.logs import ObservationScaler
 from dynaae_np.poster.engine import forward
+from dynaae_np.poster.engine.layers import LEAKY_RELU_SLOPE
 from dynaae_np.types import Array, MLPParameters
+
+SLOPE = np.array(LEAKY_RELU_SLOPE, np.float32)  # NumPy would convert a scalar in each call
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,6 +179,16 @@ class NetworkMap:
 
 
 type ObservationMap = ColumnMap | LinearMap | NetworkMap
+
+
+def apply_network(network: MLPParameters, inputs: Array) -> Array:
+    """Compute `poster.forward` without autograd, whose overhead would dominate a single row."""
+    for weights, bias in network[:-1]:
+        hidden = inputs.dot(weights)
+        hidden += bias
+        inputs = np.maximum(hidden, hidden * SLOPE)
+    weights, bias = network[-1]
+    return inputs.dot(weights) + bias
 
 
 def convert_array_field(record: Any, name: str, dtype: type, shape: tuple[int, ...]) -> None:

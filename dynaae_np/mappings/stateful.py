@@ -2,14 +2,20 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NoReturn
 
 import numpy as np
 
-from dynaae_np.logs import ActionEncoder, ContinuousActionScaler
-from dynaae_np.mappings import ColumnMap, LinearMap, convert_array_field, validate_range
+from dynaae_np.logs import ActionEncoder, ContinuousActionScaler, validate_row_shape
+from dynaae_np.mappings import (
+    ColumnMap,
+    LinearMap,
+    apply_network,
+    convert_array_field,
+    validate_range,
+)
 from dynaae_np.numerics.filters import apply_low_pass, count_previous_rows, delay_rows
-from dynaae_np.poster import forward
 from dynaae_np.types import Array, MLPParameters
 
 MAX_LAG = 1000  # in steps; it bounds the memory that a damaged file can request
@@ -57,15 +63,16 @@ class StateEstimator:
             raise ValueError(f"decays: found {self.decays}; expected 0 to under 1")
         validate_range("delay", np.array(self.delay), 0, MAX_LAG)
 
-    def standardize_readings(self, rows: Array) -> Array:
-        """Convert flat rows (n, size), in the source's units, to float32 readings (n, p)."""
-        centered = (rows - self.mean).take(self.input_indices, axis=1)
-        return (centered / self.scale[self.input_indices]).astype(np.float32)
+    @cached_property
+    def _output_scaling(self) -> tuple[Array, Array]:
+        return self.mean[self.output_indices], self.scale[self.output_indices]
 
     def predict_states(self, features: Array) -> Array:
-        """Map the result of `compute_history_features` to states (n, q), in the source's units."""
-        outputs = forward(self.linear, features) + forward(self.network, features)
-        return self.mean[self.output_indices] + self.scale[self.output_indices] * outputs
+        """Map features (..., feature_count) to states (..., q), in the source's units."""
+        features = features.astype(np.float32)
+        outputs = apply_network(self.linear, features) + apply_network(self.network, features)
+        mean, scale = self._output_scaling
+        return mean + scale * outputs
 
 
 def compute_history_features(
@@ -74,7 +81,7 @@ def compute_history_features(
     """Compute the features of a `StateEstimator` for each row of a log in time order.
 
     Args:
-        readings: Standardized, float32, shape (n, p).
+        readings: Standardized, shape (n, p).
         actions: The encoded action that was sent after each reading, shape (n, k).
         is_first: Whether each row starts an episode, shape (n,).
         decays: See `StateEstimator`.
@@ -133,10 +140,10 @@ class PastColumns:
 
     def compute_initial_values(self, first_observations: Array) -> Array:
         """Return the columns' values (..., m) in the first `lags` steps of each episode."""
-        # The indices of actions are clipped, and their values are discarded.
-        origin_values = first_observations.take(self.origins, axis=-1, mode="clip")
-        repeated_values = origin_values * self.gains + self.offsets
-        return np.where(self.repeats_first, repeated_values, self.paddings)
+        # A padding reads column 0 with a gain of 0.
+        values = first_observations.take(self.origins * self.repeats_first, axis=-1)
+        offsets = np.where(self.repeats_first, self.offsets, self.paddings)
+        return values * (self.gains * self.repeats_first) + offsets
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,29 +152,25 @@ class StatefulMap:
 
     A step applies `base`, then overwrites the estimator's `output_indices`, and then the past
     columns. Those repeat earlier outputs of this map, and earlier actions of the source.
-    `controller.StepTranslator` runs the steps one at a time.
+    `stepping.py` computes one step at a time.
 
     Attributes:
         base: From the target's observation to the source's columns, in the source's units.
         estimator: None if no column is estimated.
         past_columns: None if no column repeats the past.
-        action_encoder: That of the source's logs; by default the estimator's. An environment clips
-            its actions, so continuous ones are clipped to the encoder's range before they are
-            remembered. Pass it if there is no estimator, or they are remembered unclipped.
+        action_encoder: That of the source's logs. An environment clips its actions, so continuous
+            ones are clipped to the encoder's range before they are remembered.
     """
 
     base: ColumnMap | LinearMap
     estimator: StateEstimator | None
     past_columns: PastColumns | None
-    action_encoder: ActionEncoder | None = None
+    action_encoder: ActionEncoder
 
     def __post_init__(self) -> None:
         size = math.prod(self.output_shape)
-        if self.estimator:
-            if len(self.estimator.mean) != size:
-                raise ValueError(f"mean: found {len(self.estimator.mean)} columns; expected {size}")
-            if self.action_encoder is None:
-                object.__setattr__(self, "action_encoder", self.estimator.action_encoder)
+        if self.estimator and len(self.estimator.mean) != size:
+            raise ValueError(f"mean: found {len(self.estimator.mean)} columns; expected {size}")
         if past := self.past_columns:
             validate_range("indices", past.indices, 0, size - 1)
             if np.any(past.repeats_first & (past.origins >= size)):
@@ -184,11 +187,11 @@ class StatefulMap:
         return self.base.output_shape
 
     @property
-    def action_shape(self) -> tuple[int, ...] | None:
-        """The shape of one action of the source, or None without an `action_encoder`."""
+    def action_shape(self) -> tuple[int, ...]:
+        """The shape of one action of the source."""
         if isinstance(self.action_encoder, ContinuousActionScaler):
             return self.action_encoder.mean.shape
-        return self.action_encoder.values.shape[1:] if self.action_encoder else None
+        return self.action_encoder.values.shape[1:]
 
     def __call__(self, inputs: Array) -> NoReturn:
         """Raise ValueError, since observations alone do not determine the outputs."""
@@ -218,10 +221,13 @@ class StatefulMap:
         row_count = len(observations)
         is_first = np.concatenate([[True], is_first[1:]]).astype(bool)
         rows = self.base.map_flat(observations.reshape(row_count, -1))
-        actions = self.clip_actions(source_actions.reshape(row_count, -1))
+        actions = source_actions.reshape(row_count, -1)
+        validate_row_shape("source_actions", actions, (math.prod(self.action_shape),))
+        actions = self.clip_actions(actions)
         if estimator := self.estimator:
+            readings = ((rows - estimator.mean) / estimator.scale)[:, estimator.input_indices]
             features = compute_history_features(
-                estimator.standardize_readings(rows),
+                readings.astype(np.float32),
                 estimator.action_encoder.encode(actions),
                 is_first,
                 estimator.decays,
@@ -244,8 +250,4 @@ class StatefulMap:
         encoder = self.action_encoder
         if not isinstance(encoder, ContinuousActionScaler):
             return actions
-        if actions.shape[-1] != encoder.low.size:
-            raise ValueError(
-                f"action: found {actions.shape[-1]} columns; expected {encoder.low.size}"
-            )
         return np.minimum(np.maximum(actions, encoder.low.ravel()), encoder.high.ravel())

@@ -1,101 +1,106 @@
 """A `StatefulMap` one step at a time, as a control loop needs it.
 
-A step's time is the overhead of NumPy's calls, not their arithmetic. So constants are gathered
-once, arrays have one axis, and the memory is updated in place.
+Each stateful part is a stage, with a flat memory that its caller holds. A step calls
+`overwrite_columns` of each stage in order and, once the action is known, `advance_memory`.
+
+The ONNX export traces these methods, so they use only the operations of `storage.tracing.Tensor`.
+A step's time is the overhead of NumPy's calls, so indices and gains are computed once.
 """
+
+from functools import reduce
 
 import numpy as np
 
-from dynaae_np.mappings.stateful import PastColumns, StateEstimator
-from dynaae_np.poster.engine.layers import LEAKY_RELU_SLOPE
-from dynaae_np.types import Array, MLPParameters
+from dynaae_np.logs import ContinuousActionScaler
+from dynaae_np.mappings import ColumnMap
+from dynaae_np.mappings.stateful import PastColumns, StateEstimator, StatefulMap
+from dynaae_np.types import Array
 
-SLOPE = np.array(LEAKY_RELU_SLOPE, np.float32)  # NumPy would convert a scalar in each call
 
-
-class EstimatorStepper:
-    """The memory of a `StateEstimator`: its leaky averages and its pending actions.
-
-    Attributes:
-        indices: For each average, its column in the source's flat observation.
-        mean: For each average, that column's mean.
-        scale: For each average, that column's scale.
-        decays: For each average, its decay.
-        pending_size: The number of features that hold pending actions.
-    """
+class EstimatorStage:
+    """The memory is the features of a `StateEstimator`: leaky averages, then pending actions."""
 
     def __init__(self, estimator: StateEstimator) -> None:
-        self.indices = np.tile(estimator.input_indices, len(estimator.decays))
-        self.mean = estimator.mean[self.indices]
-        self.scale = estimator.scale[self.indices]
-        self.decays = estimator.decays.repeat(len(estimator.input_indices))
         self._estimator = estimator
-        self._output_mean = estimator.mean[estimator.output_indices]
-        self._output_scale = estimator.scale[estimator.output_indices]
         linear_weights, _ = estimator.linear[0]
-        self._features = np.zeros(len(linear_weights), np.float32)
-        self.pending_size = len(self._features) - len(self.indices)
-        self._averages = self._next_averages = np.zeros(len(self.indices))
+        self.memory_size = size = len(linear_weights)
+        decays = estimator.decays.repeat(len(estimator.input_indices))
+        pending_size = size - len(decays)
+        # A reading leaves the pending actions unchanged, as a decay of 1 does.
+        self._decays = np.r_[decays, np.ones(pending_size)]
+        self._initial_map = self._make_reading_map(self._decays < 1)
+        self._increment_map = self._make_reading_map(1 - self._decays)
+        # Indices into [memory, encoded action], which insert that action and drop the oldest.
+        action_indices = size + np.arange(pending_size // max(estimator.delay, 1))
+        self._next_indices = np.insert(np.arange(size), len(decays), action_indices)[:size]
 
-    def overwrite_columns(self, row: Array, is_first: bool) -> None:
-        """Replace the estimated columns of a flat observation, in place."""
-        averages = (row.take(self.indices) - self.mean) / self.scale
-        if is_first:
-            self._features[:] = 0
-        else:
-            averages += self.decays * (self._averages - averages)
-        self._next_averages = averages
-        self._features[: len(averages)] = averages
-        outputs = _apply_network(self._estimator.linear, self._features)
-        outputs += _apply_network(self._estimator.network, self._features)
-        row[self._estimator.output_indices] = self._output_mean + self._output_scale * outputs
+    def make_initial_memory(self, row: Array) -> Array:
+        """Start each average at its reading in the first flat observation, with no actions."""
+        return self._initial_map.map_flat(row)
 
-    def record_step(self, row: Array, action: Array) -> None:
-        """Advance past the last observation, given the flat action that followed it."""
-        if self.pending_size:
-            encoded_action = self._estimator.action_encoder.encode(action[None])[0]
-            _push_front(self._features[-self.pending_size :], encoded_action)
-        self._averages = self._next_averages
+    def overwrite_columns(self, row: Array, memory: Array) -> Array:
+        """Replace the estimated columns in place, and return the memory that includes `row`."""
+        memory = memory * self._decays + self._increment_map.map_flat(row)
+        row[self._estimator.output_indices] = self._estimator.predict_states(memory)
+        return memory
+
+    def advance_memory(self, memory: Array, row: Array, action: Array) -> Array:
+        """Return the next step's memory, given the flat action that followed `row`."""
+        if not self._estimator.delay:
+            return memory
+        return np.concatenate([memory, self._encode_action(action)]).take(self._next_indices)
+
+    def _make_reading_map(self, weights: Array) -> ColumnMap:
+        """Return the map from a row to each feature's standardized reading, times `weights`."""
+        estimator = self._estimator
+        indices = np.resize(estimator.input_indices, self.memory_size)
+        gains = weights / estimator.scale[indices]
+        offsets = -gains * estimator.mean[indices]
+        return ColumnMap(indices, gains, offsets, estimator.mean.shape, indices.shape)
+
+    def _encode_action(self, action: Array) -> Array:
+        """Compute the encoder's `encode` of one action. An unknown discrete action gives 0."""
+        encoder = self._estimator.action_encoder
+        if isinstance(encoder, ContinuousActionScaler):
+            return (action - encoder.mean.ravel()) / encoder.std.ravel()
+        columns = encoder.values.reshape(len(encoder.values), -1).T
+        matches = [(action.take([i]) == each).astype(np.float64) for i, each in enumerate(columns)]
+        return reduce(np.multiply, matches)
 
 
-class PastColumnsStepper:
-    """The memory of `PastColumns`: the values of all m columns in each recent step, newest first.
-
-    Attributes:
-        step_count: The number of steps in the memory.
-        memory_indices: For each column, the index of its current value in the flat memory.
-    """
+class PastColumnsStage:
+    """The memory is a queue for each of `PastColumns`, with its next `lags` values in order."""
 
     def __init__(self, past_columns: PastColumns) -> None:
-        column_count = len(past_columns.lags)
-        self.step_count = int(past_columns.lags.max(initial=1))
-        self.memory_indices = (past_columns.lags - 1) * column_count + np.arange(column_count)
         self._past_columns = past_columns
-        self._memory = np.zeros(self.step_count * column_count)
+        lags = past_columns.lags
+        self.memory_size = int(lags.sum())
+        self._column_indices = np.arange(len(lags)).repeat(lags)
+        self._front_indices = lags.cumsum() - lags
+        # Indices into [memory, new values], which drop each queue's front and append its value.
+        self._next_indices = np.arange(self.memory_size) + 1
+        self._next_indices[lags.cumsum() - 1] = self.memory_size + np.arange(len(lags))
 
-    def overwrite_columns(self, row: Array, is_first: bool) -> None:
-        """Replace the past columns of a flat observation, in place."""
-        if is_first:
-            initial_values = self._past_columns.compute_initial_values(row)
-            self._memory = np.tile(initial_values, self.step_count)
-        row[self._past_columns.indices] = self._memory.take(self.memory_indices)
+    def make_initial_memory(self, row: Array) -> Array:
+        """Fill each queue with its value for an episode whose first flat observation is `row`."""
+        return self._past_columns.compute_initial_values(row).take(self._column_indices)
 
-    def record_step(self, row: Array, action: Array) -> None:
-        """Advance past the finished flat observation `row` and the flat action that followed it."""
-        _push_front(self._memory, self._past_columns.compute_values(row, action))
+    def overwrite_columns(self, row: Array, memory: Array) -> Array:
+        """Replace the past columns in place, and return the memory."""
+        row[self._past_columns.indices] = memory.take(self._front_indices)
+        return memory
 
-
-def _apply_network(network: MLPParameters, inputs: Array) -> Array:
-    """Compute `poster.forward` for one row, without autograd's overhead."""
-    for weights, bias in network[:-1]:
-        hidden = inputs.dot(weights) + bias
-        inputs = np.maximum(hidden, hidden * SLOPE)
-    weights, bias = network[-1]
-    return inputs.dot(weights) + bias
+    def advance_memory(self, memory: Array, row: Array, action: Array) -> Array:
+        """Return the next step's memory, given the finished `row` and the action that followed."""
+        new_values = self._past_columns.compute_values(row, action)
+        return np.concatenate([memory, new_values]).take(self._next_indices)
 
 
-def _push_front(queue: Array, entries: Array) -> None:
-    """Insert `entries` at the start of `queue` in place, and drop as many at its end."""
-    if len(queue) > len(entries):
-        queue[len(entries) :] = queue[: -len(entries)]
-    queue[: len(entries)] = entries
+def make_stages(mapping: StatefulMap) -> list[EstimatorStage | PastColumnsStage]:
+    """Return the stages that follow `mapping.base`, in order."""
+    stages: list[EstimatorStage | PastColumnsStage] = []
+    if mapping.estimator:
+        stages.append(EstimatorStage(mapping.estimator))
+    if mapping.past_columns:
+        stages.append(PastColumnsStage(mapping.past_columns))
+    return stages

@@ -1,5 +1,7 @@
 """The entry of each kind of observation map in a translator file."""
 
+from typing import Any
+
 from dynaae_np.logs import ObservationScaler
 from dynaae_np.mappings import ColumnMap, LinearMap, NetworkMap, ObservationMap
 from dynaae_np.mappings.stateful import PastColumns, StateEstimator, StatefulMap
@@ -27,7 +29,10 @@ def serialize_observation_map(observation_map: ObservationMap | StatefulMap) -> 
                 "source_space": serialize_record(output_scaler),
             }
         case StatefulMap(base, estimator, past_columns, action_encoder):
-            entry = {"base": serialize_observation_map(base)}
+            entry = {
+                "base": serialize_observation_map(base),
+                "action_encoder": serialize_record(action_encoder),
+            }
             if estimator:
                 entry["estimator"] = serialize_record(estimator) | {
                     "action_encoder": serialize_record(estimator.action_encoder),
@@ -36,32 +41,23 @@ def serialize_observation_map(observation_map: ObservationMap | StatefulMap) -> 
                 }
             if past_columns:
                 entry["past_columns"] = serialize_record(past_columns)
-            if action_encoder:
-                entry["action_encoder"] = serialize_record(action_encoder)
             return entry
 
 
 def deserialize_observation_map(entry: Entry) -> ObservationMap | StatefulMap:
     """Invert `serialize_observation_map`, for every format of a translator file."""
-    if "base" in entry:
-        return _deserialize_stateful_map(entry)
-    if "network" not in entry:
-        return _deserialize_exact_map(entry)
-    return NetworkMap(
-        deserialize_network(entry["network"]),
-        deserialize_record(ObservationScaler, entry["space"]),
-        deserialize_record(ObservationScaler, entry["source_space"]),
-    )
-
-
-def _deserialize_exact_map(entry: Entry) -> ColumnMap | LinearMap:
+    if "column_map" in entry:
+        return deserialize_record(ColumnMap, entry["column_map"])
     if "linear_map" in entry:
         return deserialize_record(LinearMap, entry["linear_map"])
-    return deserialize_record(ColumnMap, entry["column_map"])
+    if "network" in entry:
+        return NetworkMap(
+            deserialize_network(entry["network"]),
+            deserialize_record(ObservationScaler, entry["space"]),
+            deserialize_record(ObservationScaler, entry["source_space"]),
+        )
 
-
-def _deserialize_stateful_map(entry: Entry) -> StatefulMap:
-    estimator = past_columns = action_encoder = None
+    estimator = past_columns = None
     if stored := entry.get("estimator"):
         nested_records = {
             "action_encoder": deserialize_action_encoder(stored["action_encoder"]),
@@ -71,7 +67,6 @@ def _deserialize_stateful_map(entry: Entry) -> StatefulMap:
         estimator = deserialize_record(StateEstimator, stored | nested_records)
     if "past_columns" in entry:
         past_columns = deserialize_record(PastColumns, entry["past_columns"])
-    if "action_encoder" in entry:
-        action_encoder = deserialize_action_encoder(entry["action_encoder"])
-    base = _deserialize_exact_map(entry["base"])
+    base: Any = deserialize_observation_map(entry["base"])
+    action_encoder = deserialize_action_encoder(entry["action_encoder"])
     return StatefulMap(base, estimator, past_columns, action_encoder)

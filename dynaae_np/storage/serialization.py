@@ -1,30 +1,26 @@
 """The model files: .npz archives of plain arrays and JSON text, with no pickles.
 
-A file is read and written as nested dictionaries, called entries. Every stored key is spelled out
-in this module or in a `save` method, so renaming an identifier cannot change a file.
+A file is read and written as nested dictionaries, called entries. A record's keys are the names of
+its fields, except for `STORED_KEYS`. The tests compare them with those of released files.
 """
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dynaae_np.config import Config
 from dynaae_np.files import open_array_file, prefix_errors, read_arrays, write_npz_atomically
 from dynaae_np.logs import (
     ActionEncoder,
     ContinuousActionScaler,
     DiscreteActionEncoder,
-    ObservationScaler,
     validate_numeric_array,
 )
-from dynaae_np.mappings import ColumnMap, LinearMap
-from dynaae_np.mappings.stateful import PastColumns, StateEstimator
 from dynaae_np.report import Report
-from dynaae_np.types import FilePath, MLPParameters, TransitionBatch
+from dynaae_np.types import FilePath, MLPParameters
 
 type Entry = dict[str, Any]
 
@@ -42,110 +38,43 @@ class FileKind(NamedTuple):
     identifying_key: str
     format_version: int
 
+    def has_keys(self, keys: Container[str]) -> bool:
+        """Return whether a file with these keys is of this kind."""
+        return "format_version" in keys and self.identifying_key in keys
+
+    def matches(self, path: FilePath) -> bool:
+        """Return whether the .npz file at `path` is of this kind."""
+        with open_array_file(path) as (headers, _):
+            return self.has_keys(headers)
+
+
+class OutputKind(NamedTuple):
+    """A kind of file that is only written, with the same two members as `FileKind`."""
+
+    description: str
+    matches: Callable[[FilePath], bool]
+
 
 AGENT_FILE = FileKind("an agent file", "config", format_version=3)
 SAMPLES_FILE = FileKind("an agent's samples file", "digests", format_version=3)
 TRANSLATOR_FILE = FileKind("a translator file", "names", format_version=3)
 
-# For each record, the stored key of each attribute.
-STORED_KEYS: dict[type, dict[str, str]] = {
-    ObservationScaler: {
-        "mean": "mean",
-        "projection": "projection",
-        "inverse_projection": "restoration",
-    },
-    DiscreteActionEncoder: {"values": "values"},
-    ContinuousActionScaler: {"mean": "mean", "std": "deviation", "low": "low", "high": "high"},
-    TransitionBatch: {
-        "observations": "observations",
-        "actions": "actions",
-        "next_observations": "next_observations",
-    },
-    ColumnMap: {
-        "indices": "indices",
-        "gains": "gains",
-        "offsets": "offsets",
-        "input_shape": "input_shape",
-        "output_shape": "output_shape",
-    },
-    LinearMap: {
-        "weights": "weights",
-        "offsets": "offsets",
-        "input_shape": "input_shape",
-        "output_shape": "output_shape",
-    },
-    StateEstimator: {
-        "input_indices": "input_indices",
-        "output_indices": "output_indices",
-        "mean": "mean",
-        "scale": "scale",
-        "decays": "decays",
-        "delay": "delay",
-        "action_encoder": "action_encoder",
-        "linear": "linear",
-        "network": "network",
-    },
-    PastColumns: {
-        "indices": "indices",
-        "origins": "origins",
-        "lags": "lags",
-        "gains": "gains",
-        "offsets": "offsets",
-        "repeats_first": "repeats_first",
-        "paddings": "paddings",
-    },
-    Report: {
-        "verdict": "verdict",
-        "score": "score",
-        "aligned": "aligned",
-        "measures": "measures",
-        "curves": "curves",
-        "sensors": "sensors",
-        "unused": "unused",
-        "actuators": "actuators",
-        "diagnoses": "diagnoses",
-        "estimated_return": "estimated_return",
-        "estimated_return_interval": "estimated_return_interval",
-        "delay": "delay",
-    },
-    Config: {
-        "features": "features",
-        "latent_size": "latent_size",
-        "width": "width",
-        "encoder_width": "encoder_width",
-        "tie_decoders": "tie_decoders",
-        "absolute_loss": "absolute_loss",
-        "source_steps": "source_steps",
-        "source_batch": "source_batch",
-        "source_rate": "source_rate",
-        "prior_weight": "prior_weight",
-        "cloning_weight": "cloning_weight",
-        "cloning_batch": "cloning_batch",
-        "policy_steps": "policy_steps",
-        "matching": "matching",
-        "target_steps": "target_steps",
-        "target_batch": "target_batch",
-        "target_rate": "target_rate",
-        "momentum": "momentum",
-        "reconstruction_weight": "reconstruction_weight",
-        "adversarial_weight": "adversarial_weight",
-        "dynamics_weight": "dynamics_weight",
-    },
-}
+# The key of each field that is stored under another name.
+STORED_KEYS = {"inverse_projection": "restoration", "std": "deviation"}
 
 
 def serialize_record(record: Any) -> Entry:
-    """Return the attributes of a record under their `STORED_KEYS`."""
-    return {key: getattr(record, name) for name, key in STORED_KEYS[type(record)].items()}
+    """Return the fields of a dataclass or a named tuple, by their stored keys."""
+    return {STORED_KEYS.get(name, name): getattr(record, name) for name in record.__match_args__}
 
 
-def deserialize_record[T](record_type: type[T], entry: Entry) -> T:
-    """Invert `serialize_record`. An attribute that an older file lacks takes its default."""
-    keys = STORED_KEYS[record_type]
+def deserialize_record(record_type: Any, entry: Entry) -> Any:
+    """Invert `serialize_record`. A field that an older file lacks takes its default."""
+    keys = {name: STORED_KEYS.get(name, name) for name in record_type.__match_args__}
     return record_type(**{name: entry[key] for name, key in keys.items() if key in entry})
 
 
-def serialize_as_json(record: Config | Report) -> str:
+def serialize_as_json(record: Any) -> str:
     """Return a record as the JSON text of one key."""
     return _format_json(serialize_record(record))
 
@@ -203,7 +132,7 @@ def open_model_file(path: FilePath, kind: FileKind) -> Iterator[Entry]:
         ValueError: If the file is unreadable, of another kind, of a later version or damaged.
     """
     with prefix_errors(path), open_array_file(path) as (headers, file):
-        if not _has_keys_of_kind(headers, kind):
+        if not kind.has_keys(headers):
             raise ValueError(f"not {kind.description}: found the keys {list(headers)[:8]}")
         arrays = read_arrays(headers, file)
         version = arrays["format_version"].tolist()
@@ -222,24 +151,17 @@ def has_content(path: FilePath) -> bool:
     return Path(path).exists() and Path(path).stat().st_size > 0
 
 
-def validate_replaceable(path: FilePath, kind: FileKind) -> None:
+def validate_replaceable(path: FilePath, kind: FileKind | OutputKind) -> None:
     """Raise a ValueError if `path` holds anything but a file of this `kind`."""
     if not has_content(path):
         return
-    try:
-        with prefix_errors(path), open_array_file(path) as (headers, _):
-            is_same_kind = _has_keys_of_kind(headers, kind)
-    except ValueError:
-        is_same_kind = False
-    if not is_same_kind:
-        raise ValueError(
-            f"{path}: exists and is not {kind.description}, so it is not overwritten; "
-            "move it, or choose another output path"
-        )
-
-
-def _has_keys_of_kind(headers: Mapping[str, Any], kind: FileKind) -> bool:
-    return "format_version" in headers and kind.identifying_key in headers
+    with suppress(Exception):  # parsers raise many exception types on another format's bytes
+        if kind.matches(path):
+            return
+    raise ValueError(
+        f"{path}: exists and is not {kind.description}, so it is not overwritten; "
+        "move it, or choose another output path"
+    )
 
 
 def _format_json(value: Any) -> str:

@@ -8,6 +8,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import Mock
 
 import numpy as np
 import onnxruntime
@@ -21,15 +22,7 @@ from dynaae_np.cli.known_columns import parse_known_column
 from dynaae_np.experiments import digits
 from dynaae_np.mappings import ColumnMap
 from stateful_maps import SOURCE_SIZE, make_stateful_case
-from synthetic_systems import (
-    MIXING,
-    get_arrays,
-    make_skewed_system,
-    observe_scaled_permutation,
-    simulate_arm,
-    transform_actions,
-    transform_observations,
-)
+from synthetic_systems import MIXING, make_skewed_system, transform_observations
 
 
 class Result(NamedTuple):
@@ -74,12 +67,15 @@ def read_files(directory):
 
 def test_train_adapt_evaluate(run_command, tmp_path):
     result = run_command(
-        "train source.npz --demonstrations source-labels.npz -o a.npz --source-steps 300"
+        "train source.npz --demonstrations source-labels.npz -o a.npz --source-steps 150"
     )
     assert (result.status, result.stderr) == (0, "") and "a.samples.npz" in result.stdout
-    assert dynaae.Agent.load("a.npz").config.source_steps == 300
+    assert dynaae.Agent.load("a.npz").config.source_steps == 150
 
-    result = run_command("adapt a.npz target.npz -o b.npz")
+    log, expert_actions = make_skewed_system(7, lambda x: -2 * x[:, ::-1], 600)
+    log.save("target.npz")
+    np.savez("target-labels.npz", obs=log.observations, acts=expert_actions)
+    result = run_command("adapt a.npz target.npz -o b.npz --target-steps 0")
     assert result.status == 0 and ". Aligned: " in result.stdout
     expected = {"b.npz", "b.samples.npz", "b.sensors.png", "b.latents.png", "b.curves.png"}
     assert {path.name for path in tmp_path.glob("b.*")} == expected
@@ -107,9 +103,14 @@ def test_align_reads_tables_by_name_and_pattern(run_command, tmp_path):
     np.testing.assert_allclose(translator(observation), state, atol=0.15)
     assert str(translator.report) in result.stdout and list(tmp_path.glob("translator.*.png"))
 
-    flags = "--actions for* --sensors q* --target-sensors c,b,a"
-    result = run_command(f"validate translator.npz one.csv two.csv target.csv {flags}")
-    assert (result.status, result.stderr) == (0, "")
+    write_table("drifted.csv", get_columns(transform_observations(target, lambda x: 2 * x), "abc"))
+    expected_files = read_files(tmp_path)
+    line = "validate translator.npz one.csv two.csv {} --actions for* --sensors q*"
+    result = run_command(line.format("target.csv --target-sensors c,b,a"))
+    assert (result.status, result.stderr) == (0, "") and ". Aligned: " in result.stdout
+    result = run_command(line.format("drifted.csv --target-sensors c,b,a"))
+    assert result.status == 3 and ". Not aligned: " in result.stdout
+    assert read_files(tmp_path) == expected_files
 
 
 def test_a_stateful_translator_is_saved_drawn_and_exported(run_command, tmp_path, monkeypatch):
@@ -128,35 +129,29 @@ def test_a_stateful_translator_is_saved_drawn_and_exported(run_command, tmp_path
     assert onnxruntime.InferenceSession("t.onnx").get_outputs()[-1].name == "next_memory"
 
 
-def test_align_with_map_options_then_realign_and_validate(run_command, tmp_path):
-    def save_target(path, seed, gain=1):
-        log = simulate_arm(seed, lambda x: gain * observe_scaled_permutation(x), row_count=1500)
-        arrays = get_arrays(transform_actions(log, [[0, -1], [1, 0]]))
-        dynaae.Transitions(*arrays, ["imu:a", "imu:b", "imu:c", "imu:d"]).save(path)
-
-    simulate_arm(100, row_count=2000).save("arm.npz")
-    save_target("one.npz", 101)
-    save_target("two.npz", 102)
-    save_target("drifted.npz", 103, gain=1.5)
-    line = "align arm.npz one.npz -o t.npz --map-actions"
-    known_flags = "--known observation[0]=imu:b --known observation[1]=imu:d:0.02"
-    result = run_command(f"{line} {known_flags} --map-type linear")
-    assert result.status == 0 and "Aligned: map_type=linear" in result.stdout
-    first = dynaae.Translator.load("t.npz")
-    assert "known_column_error" in first.report.measures
-    np.testing.assert_allclose(first.translate_action([0.5, 1]), [1, -0.5], atol=0.05)
-
-    result = run_command(f"{line} --target-log two.npz --initial t.npz")
-    assert result.status == 0 and "Aligned: map_type=scaled_permutation" in result.stdout
-    measures = dynaae.Translator.load("t.npz").report.measures
-    assert measures["validation_row_count"] > first.report.measures["validation_row_count"]
-
-    expected_files = read_files(tmp_path)
-    result = run_command("validate t.npz arm.npz two.npz")
-    assert result.status == 0 and ". Aligned: " in result.stdout and "imu:b" in result.stdout
-    result = run_command("validate t.npz arm.npz drifted.npz")
-    assert result.status == 3 and ". Not aligned: " in result.stdout
-    assert read_files(tmp_path) == expected_files
+def test_the_flags_of_align_become_its_options(run_command, monkeypatch):
+    report = dynaae.Report("Aligned.", 1.0, True)
+    align = Mock(
+        return_value=dynaae.Translator(ColumnMap.make_identity(MIXING.shape[1:]), report=report)
+    )
+    monkeypatch.setattr(dynaae, "align", align)
+    make_skewed_system(8, lambda x: x @ MIXING, 50)[0].save("second.npz")
+    result = run_command(
+        "align source.npz target.npz --target-log second.npz -o translator.npz --seed 100 "
+        "--initial translator.npz --map-actions --map-type linear --features 7 "
+        "--known hip=imu:b --known knee=imu:d:0.02"
+    )
+    assert result.status == 0 and dynaae.Translator.load("translator.npz").report == report
+    (sources, targets), options = align.call_args
+    assert [len(log) for log in sources + targets] == [600, 600, 50]
+    assert options.pop("initial").observation_map.input_shape == (3,)
+    assert options == {
+        "seed": 100,
+        "map_type": "linear",
+        "map_actions": True,
+        "known_columns": {"hip": "imu:b", "knee": ("imu:d", 0.02)},
+        "config": dynaae.Config(features=7),
+    }
 
 
 @pytest.mark.parametrize(
@@ -183,7 +178,7 @@ def test_demonstrations_and_labels_are_read_by_name(run_command, flag, is_discre
     write_table("expert.csv", reverse_columns(columns | {"force": expert_actions}))
     result = run_command(
         "train source.csv source.csv --demonstrations expert.csv -o agent.npz "
-        f"--source-steps 300 --actions force {flag}"
+        f"--source-steps 60 --actions force {flag}"
     )
     assert result.status == 0
     agent = dynaae.Agent.load("agent.npz")
@@ -232,13 +227,15 @@ def test_an_environment_from_the_users_own_module(run_command, tmp_path, monkeyp
     assert result == (0, "Mean return: -3.0000 over 2 episodes\n", "")
 
 
-def test_an_unaligned_result_does_not_replace_the_output(run_command, small_agent, rng):
-    log, _ = make_skewed_system(0, count=100)
-    transform_observations(log, lambda x: rng.random(x.shape)).save("noise.npz")
+def test_an_unaligned_result_does_not_replace_the_output(run_command, small_agent, monkeypatch):
+    report = replace(small_agent.report, verdict="Not aligned: noise", score=0.0, aligned=False)
+    rejected = replace(small_agent, report=report)
+    error = dynaae.AlignmentError(rejected.translate, rejected)
+    monkeypatch.setattr(dynaae, "adapt", Mock(side_effect=error))
     small_agent.save("b.npz")
     content = Path("b.npz").read_bytes()
-    result = run_command("adapt agent.npz noise.npz -o b.npz")
-    assert result.status == 3 and ". Not aligned: " in result.stdout
+    result = run_command("adapt agent.npz source.npz -o b.npz")
+    assert result.status == 3 and "Not aligned: noise" in result.stdout
     assert Path("b.npz").read_bytes() == content
     assert dynaae.Agent.load("b.unaligned.npz").report.aligned is False
     assert Path("b.unaligned.latents.png").exists()

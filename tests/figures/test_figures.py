@@ -46,7 +46,7 @@ PERMUTATION_REPORT = dynaae.Report(
     ],
     unused=["clock"],
 )
-DENSE_TERMS = [(f"y{index}", 1.0, index / 128) for index in range(128)]
+DENSE_TERMS = [(f"y{index}", 1.0, 1 - index / 128) for index in range(128)]
 DENSE_REPORT = dynaae.Report(
     "", sensors=[make_sensor_row(f"x{index}", *DENSE_TERMS) for index in range(64)]
 )
@@ -64,7 +64,7 @@ def test_sensor_plot_sorts_permutation_to_diagonal():
     axes = figures.sensors(PERMUTATION_REPORT).axes[0]
     np.testing.assert_array_equal(axes.collections[0].get_array(), [[-1, 0, 0], [0, 0.9, 0]])
     texts = get_label_texts(axes.texts)
-    assert texts[:2] == ["$\\price$", "= -2 × b +0.5 (error 0.020)"]
+    assert texts[:2] == ["$\\price$", "= -2 * b +0.5 (error 0.020)"]
     assert texts[-3:] == ["b", "$a_$", "clock (unused)"]
 
 
@@ -96,7 +96,7 @@ def test_heat_maps_state_each_status():
         figures.actuators(dynaae.Report("", actuators=rows)),
     ):
         assert get_label_texts(figure.axes[0].texts)[1:4:2] == [
-            "estimated from the history (error 0.020)",
+            "estimated = history (error 0.020)",
             "unchanged (error 0.020, noise 0.05)",
         ]
 
@@ -160,8 +160,10 @@ def test_latent_plot_colors_points_by_the_agents_action(small_agent):
     assert get_label_texts(figure.axes[-1].get_legend().texts) == ["−90", "90"]
 
 
-def test_latent_plot_gives_three_actions_distinct_colors(agent, target):
-    figure = figures.latents(agent, target.log)
+def test_latent_plot_gives_three_actions_distinct_colors(rng):
+    observations = rng.uniform(0, 3, (300, 1))
+    log = dynaae.Transitions(observations, observations[:, 0].astype(int), observations)
+    figure = figures.latents(dynaae.train(log, config=dynaae.Config(source_steps=40)), log)
     legend_colors = [
         to_rgba(handle.get_color()) for handle in figure.axes[-1].get_legend().legend_handles
     ]

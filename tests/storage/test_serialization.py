@@ -1,17 +1,17 @@
 """Model files: released formats, the agent's pair of files, and damaged files."""
 
+import json
 import os
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import dynaae_np as dynaae
-from dynaae_np.storage.serialization import STORED_KEYS
-from stateful_maps import SEEDS, make_stateful_case
+from stateful_maps import SEEDS, StatefulCase, make_stateful_case
 
-# Written by earlier releases. released-outputs.npz has the outputs of version 0.4.0 for them.
+# Written by earlier releases. The files released-outputs*.npz have those releases' outputs.
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
@@ -45,6 +45,14 @@ def assert_same_samples(actual, expected):
 
 def list_files(directory):
     return sorted(path.name for path in directory.iterdir())
+
+
+def read_entries(path):
+    with np.load(path) as file:
+        return {
+            key: json.loads(array.item()) if array.dtype.kind == "U" else array
+            for key, array in file.items()
+        }
 
 
 def alter_key(path, key, value):
@@ -162,13 +170,37 @@ def test_a_format_1_agent_loads():
     assert agent.source.act([[0.1, 2, 3], [2, 2, 3]]).tolist() == [-90, 90]
 
 
-@pytest.mark.parametrize("record_type", STORED_KEYS)
-def test_every_attribute_has_a_stored_key(record_type):
-    if is_dataclass(record_type):
-        attribute_names = [field.name for field in fields(record_type)]
-    else:
-        attribute_names = record_type._fields
-    assert set(STORED_KEYS[record_type]) == set(attribute_names)
+def test_a_format_3_agent_loads_with_its_samples(released_outputs):
+    agent = dynaae.Agent.load(FIXTURES / "agent-format-3.npz")
+    original = dynaae.Agent.load(FIXTURES / "agent-format-2-adapted.npz")  # it was saved from this
+    assert_same_samples(agent, original)
+    assert (agent.config, agent.report) == (original.config, original.report)
+    actions = agent.act(released_outputs["agent-format-2-adapted/observations"])
+    assert_matches_release(actions, released_outputs["agent-format-2-adapted/act"])
+
+
+@pytest.mark.parametrize("kind", ["continuous", "discrete"])
+def test_format_3_translators_load(kind):
+    name = f"translator-format-3-{kind}"
+    translator = dynaae.Translator.load(FIXTURES / f"{name}.npz")
+    with np.load(FIXTURES / "released-outputs-format-3.npz") as file:
+        case = StatefulCase(
+            translator, *(file[f"{name}/{key}"] for key in StatefulCase._fields[1:])
+        )
+        assert_matches_release(case.translate_rows(), file[f"{name}/translate_rows"])
+        actions = translator.translate_action(case.actions)
+        assert_matches_release(actions, file[f"{name}/translate_action"])
+
+
+@pytest.mark.parametrize(
+    "name", ["agent-format-3", "translator-format-3-continuous", "translator-format-3-discrete"]
+)
+def test_saving_a_format_3_file_reproduces_every_key_and_value(tmp_path, name):
+    """Keys are the names of fields, so this fails if a field is renamed."""
+    model_type = dynaae.Agent if name.startswith("agent") else dynaae.Translator
+    model_type.load(FIXTURES / f"{name}.npz").save(tmp_path / f"{name}.npz")
+    for path in tmp_path.iterdir():
+        np.testing.assert_equal(read_entries(path), read_entries(FIXTURES / path.name))
 
 
 def test_an_agent_file_holds_no_logged_rows(old_agent, tmp_path):
