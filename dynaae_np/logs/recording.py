@@ -10,6 +10,7 @@ import numpy as np
 from dynaae_np.logs.arrays import validate_row_shape
 from dynaae_np.logs.episodes import index_ordered_rows, infer_episodes
 from dynaae_np.logs.names import SensorNames
+from dynaae_np.logs.resets import RESET_SAMPLE_SIZE, are_resets
 from dynaae_np.types import Array
 
 FIELDS = ("observations", "actions", "next_observations")
@@ -18,9 +19,7 @@ TERMINATION_WORDS = "terminal|terminated|termination"
 TRUNCATION_WORDS = "time_?out|truncated|truncation"
 END_WORDS = f"({TERMINATION_WORDS}|{TRUNCATION_WORDS}|done)s?"
 COMPACTION_BLOCK_BYTES = 2**18  # stays in the cache
-RESET_SAMPLE_SIZE = 200  # enough rows to compare two mean increments
-MIN_RESET_COUNT = 9  # the mean increment of fewer rows is too noisy to identify resets
-RESET_INCREMENT_RATIO = 2  # resets move the observation this many times farther than steps do
+MIN_FLAG_COUNT = 9  # fewer flagged rows are too noisy a reference to identify resets
 
 
 @dataclass(frozen=True)
@@ -80,11 +79,12 @@ class Recording:
 
         # A vector environment resets one row after its flag, and some loggers flag one row late.
         flagged_rows = np.flatnonzero((is_dropped & is_break)[1 : len(next_observations) - 1]) + 1
-        for offset in (-1, 1):
+        for offset in (-1, 1) if len(flagged_rows) >= MIN_FLAG_COUNT else ():
             rows = flagged_rows + offset
-            if _has_larger_increments(self.observations, next_observations, rows, flagged_rows):
+            if are_resets(self.observations, next_observations, rows, flagged_rows):
                 is_dropped[rows] = is_last[rows] = True
                 follows_gap[flagged_rows + 1] |= offset < 0
+                break
 
         if is_dropped.all():
             raise ValueError(
@@ -188,28 +188,7 @@ def _detect_logged_resets(observations: Array, next_observations: Array, is_last
     inner_rows = np.flatnonzero(~is_last[:-1])[:RESET_SAMPLE_SIZE]
     is_reset = np.zeros_like(is_last)
     is_reset[last_rows] = matches_next_row(last_rows)
-    if is_reset.sum() > len(last_rows) / 2:
-        return is_last.copy()
     is_shuffled = matches_next_row(inner_rows).sum() < len(inner_rows) / 2
-    if is_shuffled and _has_larger_increments(
-        observations, next_observations, last_rows, inner_rows
-    ):
-        return is_last.copy()
-    return is_reset
-
-
-def _has_larger_increments(
-    observations: Array, next_observations: Array, rows: Array, reference_rows: Array
-) -> bool:
-    """Whether the observation clearly moves farther in `rows` than in `reference_rows`."""
-
-    def compute_mean_increment(indices: Array) -> float:
-        sample = indices[:RESET_SAMPLE_SIZE]
-        with np.errstate(invalid="ignore"):  # in incomplete rows
-            increments = next_observations[sample].astype(np.float64) - observations[sample]
-        return np.abs(np.nan_to_num(increments, posinf=0, neginf=0)).mean()
-
-    if min(len(rows), len(reference_rows)) < MIN_RESET_COUNT:
-        return False
-    reference_increment = compute_mean_increment(reference_rows)
-    return compute_mean_increment(rows) > RESET_INCREMENT_RATIO * reference_increment
+    if is_shuffled and len(last_rows) >= MIN_FLAG_COUNT:
+        is_reset |= is_last & are_resets(observations, next_observations, last_rows, inner_rows)
+    return is_last.copy() if is_reset.sum() > len(last_rows) / 2 else is_reset

@@ -11,18 +11,12 @@ from dynaae_np.types import Array, Generator
 MAX_VECTOR_DIMENSION = 160  # a flat observation with more sensors is treated as an image
 MAX_GRID_DIMENSION = 40  # the same limit for an observation with two or more axes
 CHUNK_ELEMENT_COUNT = 2**21  # converted at a time, to avoid a float copy of a whole log
-
-
-@dataclass(frozen=True)
-class ScalerSettings:
-    """Settings of `ObservationScaler.fit`."""
-
-    sample_element_count: int = 2**25  # bounds the memory of the sample of large images
-    min_rows_per_feature: int = 4  # but PCA needs several rows for each component
-    max_sample_rows: int = 24_000  # more rows barely change the estimates
-    pca_oversampling: int = 32  # extra random directions make the last components accurate
-    pca_power_iterations: int = 3  # enough for the slowly decaying spectra of images
-    feature_std_rows: int = 2000  # enough to estimate one standard deviation
+SAMPLE_ELEMENT_COUNT = 2**25  # bounds the memory of the sample of large images
+MIN_ROWS_PER_FEATURE = 4  # but PCA needs several rows for each component
+MAX_SAMPLE_ROW_COUNT = 24_000  # more rows barely change the estimates
+STD_SAMPLE_ROW_COUNT = 2000  # enough to estimate one standard deviation
+PCA_OVERSAMPLING = 32  # extra random directions make the last components accurate
+PCA_POWER_ITERATION_COUNT = 3  # enough for the slowly decaying spectra of images
 
 
 @dataclass(frozen=True)
@@ -47,7 +41,7 @@ class ObservationScaler:
         observation_arrays: list[Array],
         max_feature_count: int,
         rng: Generator,
-        settings: ScalerSettings = ScalerSettings(),  # noqa: B008 (frozen)
+        sample_element_count: int = SAMPLE_ELEMENT_COUNT,
     ) -> Self:
         """Estimate the scaling from a random sample. Constant sensors get no feature.
 
@@ -55,13 +49,13 @@ class ObservationScaler:
             observation_arrays: Arrays of shape (n, *shape), which are sampled equally.
             max_feature_count: More varying sensors than this are reduced to it by PCA.
             rng: Draws the sample and the PCA's initial subspace.
-            settings: Sample sizes and PCA settings.
+            sample_element_count: Bounds the numbers in the sample.
         """
         sensor_count = observation_arrays[0][0].size
         sample_size = np.clip(
-            settings.sample_element_count // sensor_count,
-            settings.min_rows_per_feature * max_feature_count,
-            settings.max_sample_rows,
+            sample_element_count // sensor_count,
+            MIN_ROWS_PER_FEATURE * max_feature_count,
+            MAX_SAMPLE_ROW_COUNT,
         )
         rows_per_array = int(sample_size) // len(observation_arrays)
         rows = np.concatenate(
@@ -79,10 +73,10 @@ class ObservationScaler:
 
         varying_sensors = np.flatnonzero(ranges)
         if len(varying_sensors) > max_feature_count:
-            axes = _compute_principal_axes(rows, max_feature_count, rng, settings)
+            axes = _compute_principal_axes(rows, max_feature_count, rng)
         else:
             axes = (np.arange(sensor_count)[:, None] == varying_sensors).astype(np.float32)
-        feature_std = float((rows[: settings.feature_std_rows] @ axes).std()) or 1.0
+        feature_std = float((rows[:STD_SAMPLE_ROW_COUNT] @ axes).std()) or 1.0
         return cls(mean, axes * gains[:, None] / feature_std, axes.T * ranges * feature_std)
 
     @property
@@ -130,23 +124,20 @@ def _subtract_mean(observations: Array, mean: Array) -> Array:
     return centered.reshape(len(centered), -1).astype(np.float32, copy=False)
 
 
-def _compute_principal_axes(
-    rows: Array, axis_count: int, rng: Generator, settings: ScalerSettings
-) -> Array:
+def _compute_principal_axes(rows: Array, axis_count: int, rng: Generator) -> Array:
     """Compute principal axes by randomised subspace iteration (Halko et al., 2011).
 
     Args:
         rows: Centred data, (n, d). No (d, d) matrix is formed.
         axis_count: The number of axes.
         rng: Draws the initial subspace.
-        settings: The oversampling and the iteration count.
 
     Returns:
         Orthonormal columns (d, axis_count), by decreasing variance.
     """
-    basis_shape = (rows.shape[1], axis_count + settings.pca_oversampling)
+    basis_shape = (rows.shape[1], axis_count + PCA_OVERSAMPLING)
     basis = rng.standard_normal(basis_shape, np.float32)
-    for _ in range(settings.pca_power_iterations):
+    for _ in range(PCA_POWER_ITERATION_COUNT):
         basis, _ = np.linalg.qr(rows.T @ (rows @ basis))
     reduced_rows = rows @ basis
     _, eigenvectors = np.linalg.eigh(reduced_rows.T @ reduced_rows)

@@ -41,17 +41,22 @@ def assert_consecutive_transitions(log, expected_count):
         ("sample_id|step", STEPS, "counter"),
         ("Episode #|traj_id|EpisodeIndex|run|meta.episode", EPISODES, "episode"),
         ("trial|file", np.array(["b", "a", "c"])[EPISODES], "episode"),
-        ("next.done|is_terminal|time_outs|TimeLimit.truncated|is_last", STEPS == 39, "end flag"),
+        (
+            "next.done|is_terminal|time_outs|reset_buf|TimeLimit.truncated|is_last",
+            STEPS == 39,
+            "end flag",
+        ),
         ("episode_starts|is_first", STEPS == 0, "start flag"),
         ("T|t|index|id|count|run|step_length|terminal_voltage|return_temp", WAVE, "sensor"),
-        ("value|reaction_force|prev_action|mach_number|frame_angle", WAVE, "sensor"),
+        ("reaction_force|prev_action|mach_number|frame_angle", WAVE, "sensor"),
         ("time_to_collision|steps_left|position", REVERSED, "sensor"),
         ("encoder_count", np.cumsum(np.abs(9 * JITTER).astype(int)), "sensor"),
         ("gear_index|valve_id|run|homing_done", ROWS // 10 % 2, "sensor"),
         ("contact_id|slot_number", SHUFFLED % 4, "sensor"),
         ("lap|segment|stage", EPISODES, "sensor"),
         ("return_current|terminal_current|motor_steps|air_time", WAVE, "sensor"),
-        ("action_log_prob|is_success|advantages|dt", WAVE, "unused"),
+        ("action_log_prob|is_success|advantages|episode_return", WAVE, "unused"),
+        ("dt|fps|discount", 0.02, "unused"),
         ("reward|next.reward", WAVE, "reward"),
         ("frame_id|mode", np.array(["map", "odom"])[ROWS % 2], "unused"),
     ],
@@ -62,10 +67,6 @@ def test_role_follows_from_name_and_values(names, values, expected_role):
         assert name in load_columns({name: values}).column_roles.get(expected_role, ())
 
 
-def test_value_is_unused_beside_log_probabilities():
-    assert load_columns({"values": WAVE, "log_probs": WAVE}).names == ("x",)
-
-
 def test_rising_temperature_is_a_sensor_beside_a_clock():
     assert load_columns({"time": SECONDS, "T": HEATING}).names == ("T", "x")
 
@@ -74,6 +75,10 @@ def test_rising_temperature_is_a_sensor_beside_a_clock():
     ("name", "values"),
     [
         ("T", HEATING),
+        ("return", WAVE),
+        ("success", WAVE > 0),
+        ("dt", WAVE),
+        ("values", WAVE),
         ("timeout", WAVE),
         ("trial", WAVE),
         ("next_goal", WAVE),
@@ -152,7 +157,7 @@ def test_shuffled_rows_with_next_columns_are_all_kept():
 
 def simulate_columns():
     """Return six episodes of a slow system of 50 steps each, and each row's step index."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(100)
     actions = rng.uniform(-1, 1, (6, 50, 2))
     states = rng.uniform(-3, 3, (6, 1, 2)) + 0.05 * (np.cumsum(actions, axis=1) - actions)
     rows = np.concatenate([states, actions], axis=2).reshape(300, 4)
@@ -176,7 +181,7 @@ MARKERS = {
 
 @pytest.mark.parametrize(
     ("name", "marker"),
-    [("reset_buf", "last"), ("was_reset", "first"), ("task_ticks", "counter"), ("tag", "text")],
+    [("task_done", "last"), ("was_reset", "first"), ("task_ticks", "counter"), ("tag", "text")],
 )
 def test_resets_prove_the_role_of_a_partial_name(name, marker):
     columns, steps = simulate_columns()

@@ -7,7 +7,6 @@ import numpy as np
 from dynaae_np.alignment.settings import FrameSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.logs import ActionEncoder, ObservationScaler, Transitions
-from dynaae_np.logs.scaling import ScalerSettings
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.linalg import compute_pca_whitening, compute_second_moment
 from dynaae_np.types import Array, Generator, TransitionBatch
@@ -102,8 +101,7 @@ def fit_frame_scaler(
     # above the motion. A uniformly darkest and a uniformly brightest frame equalize the ranges.
     extremes = [np.full_like(frames[:1], value) for value in (frames.min(), frames.max())]
     frames = np.concatenate([frames, *extremes])
-    scaler_settings = ScalerSettings(sample_element_count=frames.size)
-    return ObservationScaler.fit([frames], settings.rank, rng, scaler_settings)
+    return ObservationScaler.fit([frames], settings.rank, rng, sample_element_count=frames.size)
 
 
 def fit_frame_dataset(rows: FrameRows, scaler: ObservationScaler) -> FrameDataset:

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from dynaae_np.logs.names import NamePatterns
-from dynaae_np.logs.readers.hdf5 import read_hdf5
+from dynaae_np.logs.readers.array_files import read_hdf5, read_npz
 from dynaae_np.logs.readers.lerobot import read_lerobot
-from dynaae_np.logs.readers.npz import read_npz
 from dynaae_np.logs.readers.parquet import read_arrow_table, read_parquet
 from dynaae_np.logs.readers.replay_buffer import read_replay_buffer
 from dynaae_np.logs.readers.text import read_text_table

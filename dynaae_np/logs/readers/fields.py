@@ -5,17 +5,15 @@ An array's key is its field, such as `observations`, and then any path within it
 
 import logging
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dynaae_np.logs.arrays import validate_equal_lengths
 from dynaae_np.logs.names import (
     NamePatterns,
     SensorNames,
-    flatten_named_columns,
     format_element_names,
     format_names,
     match_pattern,
@@ -32,92 +30,94 @@ FIELD_ALIASES = {
     "rews": "rewards",
     "reward": "rewards",
 }
-ARGUMENT_FIELDS = {"sensors": "observations", "actions": "actions"}
+ARGUMENTS = {"observations": "sensors", "actions": "actions"}  # that select each field
+
+type Group = Mapping[str, Any]  # arrays by key. Those of a file are read by `array[...]`.
 
 logger = logging.getLogger("dynaae_np")
 
 
-@dataclass(frozen=True)
-class FieldSelection:
-    """The arrays that `actions=` and `sensors=` select, and the columns within them.
+class Selection(NamedTuple):
+    """The columns of one field.
 
     Attributes:
-        keys: The keys of the arrays of `observations`, `actions` and any `next_observations`.
-        sensor_patterns: Select among the columns of those arrays; all if empty.
-        action_patterns: Likewise.
+        keys: Of the arrays that hold them.
+        indices: Into the columns of those arrays side by side; None for one array as it is.
+        names: One for each column, or None.
     """
 
-    keys: dict[str, list[str]]
-    sensor_patterns: list[str]
-    action_patterns: list[str]
-
-    def read_arrays(self, read_array: Callable[[str], Array]) -> Recording:
-        """Read each field's arrays as one. A single array without a path has no column names."""
-        arrays: dict[str, Any] = {}
-        names: dict[str, SensorNames | None] = {}
-        for field, keys in self.keys.items():
-            if len(keys) == 1 and "/" not in keys[0]:
-                arrays[field], names[field] = np.atleast_1d(read_array(keys[0])), None
-            else:
-                leaves = {_get_label(key): read_array(key) for key in keys}
-                arrays[field], names[field] = flatten_named_columns(leaves)
-        return Recording(
-            **arrays, sensor_names=names["observations"], action_names=names["actions"]
-        )
-
-    def select_columns(self, recording: Recording) -> Recording:
-        """Keep the columns that the patterns select, in the order of the patterns."""
-        if self.sensor_patterns:
-            select = partial(
-                _select_columns,
-                "sensors",
-                self.sensor_patterns,
-                self.keys["observations"][0],
-                recording.sensor_names,
-            )
-            observations, names = select(recording.observations)
-            recording = replace(recording, observations=observations, sensor_names=names)
-            if recording.next_observations is not None:
-                recording = replace(
-                    recording, next_observations=select(recording.next_observations)[0]
-                )
-        if self.action_patterns:
-            actions, names = _select_columns(
-                "actions",
-                self.action_patterns,
-                self.keys["actions"][0],
-                recording.action_names,
-                recording.actions,
-            )
-            recording = replace(recording, actions=actions, action_names=names)
-        return recording
+    keys: list[str]
+    indices: list[int] | None
+    names: SensorNames | None
 
 
 def select_fields(
-    headers: Mapping[str, Any],
+    group: Group,
     actions: NamePatterns,
     sensors: NamePatterns,
-    names: Mapping[str, SensorNames],
+    stored_names: Mapping[str, SensorNames],
     skips_images: bool = False,
-) -> FieldSelection:
-    """Choose the arrays to read, before any is read.
+    step_axis_count: int = 1,
+) -> dict[str, Selection]:
+    """Select the columns of `observations`, `actions` and any `next_observations`, unread.
 
     Args:
-        headers: The shape and dtype of each array, by key.
+        group: The arrays.
         actions: Selects arrays, by key or path, or columns of them. By default, `actions`.
         sensors: Likewise. By default, the numeric arrays of `observations`.
-        names: The names that the file gives the columns of a field.
+        stored_names: The names that the file gives the columns of a field.
         skips_images: Whether images beside vectors are read only if `sensors` names them.
+        step_axis_count: The number of leading axes that index steps.
     """
-    sensor_keys, sensor_patterns = _match_keys("sensors", sensors, headers, names, skips_images)
-    action_keys, action_patterns = _match_keys("actions", actions, headers, names, skips_images)
-    keys = {"observations": sensor_keys, "actions": action_keys}
-    keys_by_path = {(get_field(key), key.partition("/")[2]): key for key in headers}
+    fields = {}
+    for field, patterns in (("observations", sensors), ("actions", actions)):
+        names = stored_names.get(field, ())
+        keys, patterns = _match_keys(field, patterns, group, names, skips_images)
+        shapes = {key: group[key].shape[step_axis_count:] for key in keys}
+        fields[field] = _select_columns(field, patterns, shapes, names)
+
+    observations = fields["observations"]
+    keys_by_path = {(get_field(key), key.partition("/")[2]): key for key in group}
     for prefix in ("next_", ""):  # a DataFrame's next columns may have it; equal paths prevail
-        paths = [(f"next_{get_field(key)}", prefix + key.partition("/")[2]) for key in sensor_keys]
+        paths = [(f"next_{get_field(x)}", prefix + x.partition("/")[2]) for x in observations.keys]
         if set(paths) <= set(keys_by_path):
-            keys["next_observations"] = [keys_by_path[path] for path in paths]
-    return FieldSelection(keys, sensor_patterns, action_patterns)
+            next_keys = [keys_by_path[path] for path in paths]
+            fields["next_observations"] = observations._replace(keys=next_keys)
+    return fields
+
+
+def read_fields(
+    group: Group, fields: Mapping[str, Selection], step_axis_count: int = 1
+) -> Recording:
+    """Read the selected columns, and the rewards unless they are malformed."""
+    arrays: dict[str, Any] = {}
+    for field, (keys, indices, _) in fields.items():
+        if missing_keys := [key for key in keys if key not in group]:
+            raise ValueError(f"{missing_keys[0]!r} is missing; expected the first episode's arrays")
+        parts = {key: np.atleast_1d(group[key][...]) for key in keys}
+        arrays[field] = parts[keys[0]]
+        if indices is not None:
+            validate_equal_lengths(parts)
+            columns = [part.reshape(*part.shape[:step_axis_count], -1) for part in parts.values()]
+            arrays[field] = np.concatenate(columns, axis=-1).take(indices, axis=-1)
+    step_shape = arrays["actions"].shape[:step_axis_count]
+    return Recording(
+        **arrays,
+        rewards=read_step_values(
+            group, [x for x in group if get_field(x) == "rewards"], step_shape
+        ),
+        sensor_names=fields["observations"].names,
+        action_names=fields["actions"].names,
+    )
+
+
+def read_step_values(group: Group, keys: list[str], step_shape: tuple[int, ...]) -> Array | None:
+    """Read the only one of `keys` in `step_shape`; None unless it has one number for each step."""
+    if len(keys) != 1:
+        return None
+    values = group[keys[0]]
+    is_valid = values.dtype.kind in "biuf" and math.prod(values.shape) == math.prod(step_shape)
+    return values[...].reshape(step_shape) if is_valid else None
 
 
 def get_field(key: str) -> str:
@@ -126,76 +126,67 @@ def get_field(key: str) -> str:
     return FIELD_ALIASES.get(field, field)
 
 
-def convert_step_values(values: Array | None, step_shape: tuple[int, ...]) -> Array | None:
-    """Return optional values, such as rewards, in `step_shape`; None if they are malformed."""
-    if values is None or values.dtype.kind not in "biuf" or values.size != math.prod(step_shape):
-        return None
-    return values.reshape(step_shape)
-
-
-def _select_columns(
-    argument: str, patterns: list[str], key: str, names: SensorNames | None, rows: Array
-) -> tuple[Array, SensorNames | None]:
-    """Return some columns of `rows` and their names. Unnamed ones are `key[0]` and so on."""
-    all_names = names or format_element_names(key, rows.shape[1:])
-    matches = match_patterns(argument, patterns, all_names)
-    indices = list(dict.fromkeys(index for match in matches for index in match))
-    if indices == list(range(len(all_names))):
-        return rows, names
-    return rows.reshape(len(rows), -1)[:, indices], tuple(all_names[index] for index in indices)
-
-
 def _get_label(key: str) -> str:
     """Return the name of an array's columns: its path within a field, or else its key."""
     return key.partition("/")[2] if "/" in key and get_field(key) in FIELDS else key
 
 
 def _match_keys(
-    argument: str,
-    patterns: NamePatterns,
-    headers: Mapping[str, Any],
-    stored_names: Mapping[str, SensorNames],
-    skips_images: bool,
+    field: str, patterns: NamePatterns, group: Group, stored_names: SensorNames, skips_images: bool
 ) -> tuple[list[str], list[str]]:
-    """Return the keys of the arrays that `patterns` need, and any patterns for their columns."""
-    field = ARGUMENT_FIELDS[argument]
-    field_keys = [key for key in headers if get_field(key) == field]
+    """Return the keys of the arrays that `patterns` need, and patterns of their columns' names."""
+    argument = ARGUMENTS[field]
+    field_keys = [key for key in group if get_field(key) == field]
     if not patterns and not field_keys:
         raise ValueError(
-            f"found the keys {format_names(list(headers), 12)}; expected observations and actions, "
+            f"found the keys {format_names(list(group), 12)}; expected observations and actions, "
             f"or other keys in {argument}= (--{argument})"
         )
     if not patterns:
-        keys = _prefer_vectors(field_keys, headers, skips_images)
+        keys = _prefer_vectors(field_keys, group, skips_images)
         if skipped_labels := [_get_label(key) for key in field_keys if key not in keys]:
             logger.warning("Not read unless %s= names them: %s", argument, skipped_labels)
         return keys, []
 
     keys = []
     column_patterns: list[str] = []
-    selects_columns = False
-    column_names = stored_names.get(field, ())
-    for pattern in split_patterns(patterns, column_names):
-        if match_pattern(pattern, column_names):
-            matches = field_keys
-        elif matches := _match_arrays(pattern, field_keys, list(headers)):
-            matches = _prefer_vectors(matches, headers, skips_images=True)
+    for pattern in split_patterns(patterns, stored_names):
+        if match_pattern(pattern, stored_names):
+            keys += field_keys
+            column_patterns.append(pattern)
+        elif matches := _prefer_vectors(_match_arrays(pattern, field_keys, group), group, True):
             keys += matches
             column_patterns += map(_get_label, matches)
-            continue
-        elif not (matches := _match_arrays(pattern.partition("[")[0], field_keys, list(headers))):
-            raise ValueError(
-                f"{argument}: no array or column matches {pattern!r}; found "
-                f"{format_names([*headers, *column_names])}"
-            )
-        keys += matches
-        column_patterns.append(pattern)
-        selects_columns = True
-    return list(dict.fromkeys(keys)), column_patterns if selects_columns else []
+        elif matches := _match_arrays(pattern.partition("[")[0], field_keys, group):
+            keys += matches
+            column_patterns.append(pattern)
+        else:
+            listing = format_names([*group, *stored_names])
+            raise ValueError(f"{argument}: no array or column matches {pattern!r}; found {listing}")
+    is_whole = column_patterns == list(map(_get_label, keys))
+    return list(dict.fromkeys(keys)), [] if is_whole else column_patterns
 
 
-def _match_arrays(pattern: str, field_keys: list[str], keys: list[str]) -> list[str]:
-    """Match a path within the field, or else any key, or else a group."""
+def _select_columns(
+    field: str, patterns: list[str], shapes: Mapping[str, tuple], stored_names: SensorNames
+) -> Selection:
+    """Select among the columns of the arrays whose rows have `shapes`; all without `patterns`."""
+    keys = list(shapes)
+    is_single_array = len(keys) == 1 and "/" not in keys[0]
+    names = stored_names if is_single_array and get_field(keys[0]) == field else ()
+    if is_single_array and not patterns:
+        return Selection(keys, None, names or None)
+    names = names or tuple(
+        name for key in keys for name in format_element_names(_get_label(key), shapes[key])
+    )
+    matches = match_patterns(ARGUMENTS[field], patterns or "*", names)
+    indices = list(dict.fromkeys(index for match in matches for index in match))
+    return Selection(keys, indices, tuple(names[index] for index in indices))
+
+
+def _match_arrays(pattern: str, field_keys: list[str], group: Group) -> list[str]:
+    """Match a path within the field, or else any key, or else a key's first components."""
+    keys = list(group)
     labels = [_get_label(key) for key in field_keys]
     return (
         [field_keys[index] for index in match_pattern(pattern, labels)]
@@ -204,7 +195,7 @@ def _match_arrays(pattern: str, field_keys: list[str], keys: list[str]) -> list[
     )
 
 
-def _prefer_vectors(keys: list[str], headers: Mapping[str, Any], skips_images: bool) -> list[str]:
+def _prefer_vectors(keys: list[str], group: Group, skips_images: bool) -> list[str]:
     """Omit text, and images if `skips_images`, unless nothing else would remain."""
-    keys = [key for key in keys if headers[key].dtype.kind not in "SUT"] or keys
-    return [key for key in keys if len(headers[key].shape) <= 2 or not skips_images] or keys
+    keys = [key for key in keys if group[key].dtype.kind not in "SUT"] or keys
+    return [key for key in keys if len(group[key].shape) <= 2 or not skips_images] or keys

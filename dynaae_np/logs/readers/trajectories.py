@@ -1,32 +1,29 @@
-"""Episodes in memory: Minari's, imitation's, or pairs of observations and actions."""
+"""Episodes: Minari's, imitation's, robomimic's, or pairs of observations and actions."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from dynaae_np.files import prefix_errors
 from dynaae_np.logs.arrays import (
     concatenate_common_arrays,
     convert_to_array,
     validate_equal_lengths,
 )
-from dynaae_np.logs.names import (
-    NamePatterns,
-    convert_tuple_to_mapping,
-    has_named_columns,
-    iterate_leaves,
-)
+from dynaae_np.logs.names import NamePatterns, has_named_columns, iterate_leaves
 from dynaae_np.logs.readers.fields import (
-    FieldSelection,
-    convert_step_values,
+    Group,
+    Selection,
     get_field,
+    read_fields,
+    read_step_values,
     select_fields,
 )
 from dynaae_np.logs.recording import FIELDS, TERMINATION_WORDS, Recording
-from dynaae_np.types import Array
 
 
 def read_trajectories(
@@ -36,111 +33,82 @@ def read_trajectories(
 
     An episode has N + 1 observations, or next observations as imitation's flat `Transitions` does.
     """
-    if hasattr(episodes, "acts"):  # iterating over imitation's containers gives steps
-        episodes = [episodes]
-    selection = None
-    recordings = []
-    for index, episode in enumerate(episodes):
-        try:
-            arrays = dict(_iterate_arrays(episode))
-            selection = selection or select_fields(arrays, actions, sensors, {})
-            recordings.append(
-                read_episode(arrays, arrays.__getitem__, selection, has_final_observation=True)
-            )
-        except ValueError as error:
-            raise ValueError(f"episode {index}: {error}") from None
-    if selection is None:
+    groups = {}
+    # Iterating over imitation's containers gives steps.
+    for index, episode in enumerate([episodes] if hasattr(episodes, "acts") else episodes):
+        with prefix_errors(f"episode {index}"):
+            groups[f"episode {index}"] = _convert_episode(episode)
+    if not groups:
         raise ValueError("episodes: found none; expected one or more")
-    return selection.select_columns(concatenate_episodes(recordings)).drop_rows()
+    fields = select_fields(groups["episode 0"], actions, sensors, {})
+    return read_episodes(groups, fields, has_final_observation=True).drop_rows()
 
 
-def read_episode(
-    keys: Collection[str],
-    read_array: Callable[[str], Array],
-    selection: FieldSelection,
-    has_final_observation: bool,
+def read_episodes(
+    groups: Mapping[str, Group], fields: Mapping[str, Selection], has_final_observation: bool
 ) -> Recording:
-    """Read the selected arrays of one episode, and its rewards and terminations.
+    """Concatenate the selected columns of episodes, and any rewards and terminations of all.
 
     Args:
-        keys: Of all the episode's arrays.
-        read_array: Returns the array with a key.
-        selection: The same for every episode.
+        groups: The arrays of each episode, by a name for messages.
+        fields: The same for every episode.
         has_final_observation: Whether N actions come with N + 1 observations, and not N.
     """
-    missing_keys = [key for field in selection.keys.values() for key in field if key not in keys]
-    if missing_keys:
-        raise ValueError(f"{missing_keys[0]!r} is missing; expected the first episode's arrays")
-    recording = selection.read_arrays(read_array)
-    observations = recording.observations
+    parts = []
+    for name, group in groups.items():
+        with prefix_errors(name):
+            recording = _read_episode(group, fields, has_final_observation)
+        parts.append(recording.get_arrays())
+    arrays = {**dict.fromkeys(parts[-1]), **concatenate_common_arrays(parts)}
+    # A single episode may be a flat container of any transitions.
+    return replace(recording, **arrays, is_ordered=len(parts) > 1)
+
+
+def _read_episode(
+    group: Group, fields: Mapping[str, Selection], has_final_observation: bool
+) -> Recording:
+    recording = read_fields(group, fields)
+    rows = recording.observations
     step_count = len(recording.actions)
     if has_final_observation and recording.next_observations is None:
-        if len(observations) != step_count + 1:
+        if len(rows) != step_count + 1:
             raise ValueError(
-                f"found {len(observations)} observations for {step_count} actions; expected "
+                f"found {len(rows)} observations for {step_count} actions; expected "
                 f"{step_count + 1}"
             )
-        recording = replace(
-            recording, observations=observations[:-1], next_observations=observations[1:]
-        )
+        recording = replace(recording, observations=rows[:-1], next_observations=rows[1:])
     if step_count:
         validate_equal_lengths(recording.get_arrays())
-
-    def read_step_values(pattern: str) -> Array | None:
-        key = next((key for key in keys if re.fullmatch(pattern, get_field(key))), None)
-        return None if key is None else convert_step_values(read_array(key), (step_count,))
-
-    terminations = read_step_values(f"({TERMINATION_WORDS})s?")
+    keys = [key for key in group if re.fullmatch(f"({TERMINATION_WORDS})s?", key)]
+    terminations = read_step_values(group, keys[:1], (step_count,))
     return replace(
         recording,
         is_last=np.arange(step_count) == step_count - 1,
-        rewards=read_step_values("rewards"),
         terminated=None if terminations is None else terminations != 0,
     )
 
 
-def concatenate_episodes(recordings: list[Recording]) -> Recording:
-    """Join the results of `read_episode`, with the arrays that all of them have."""
-    return Recording(
-        **concatenate_common_arrays([recording.get_arrays() for recording in recordings]),
-        is_ordered=len(recordings) > 1,  # one may be a flat container of any transitions
-        sensor_names=recordings[0].sensor_names,
-        action_names=recordings[0].action_names,
-    )
-
-
-def _iterate_arrays(episode: Any) -> Iterator[tuple[str, Array]]:
-    """Yield an episode's arrays by key. Other attributes than the fields may hold anything."""
-    for name, value in _get_fields(episode).items():
-        if name not in FIELDS:
-            with suppress(ValueError, TypeError):
-                yield name, convert_to_array(name, value)
-        elif has_named_columns(value):
-            for key, leaf in iterate_leaves(value, f"{name}/"):
-                yield key, convert_to_array(key, leaf)
-        else:
-            yield name, convert_to_array(name, value)
-
-
-def _get_fields(episode: Any) -> dict[str, Any]:
-    """Return an episode's attributes, by their standard names."""
+def _convert_episode(episode: Any) -> Group:
+    """Return an episode's arrays by key. Other attributes than the fields may hold anything."""
     if hasattr(episode, "_asdict") and len(episode) != 2:
         episode = episode._asdict()
-    if isinstance(episode, tuple | list):
-        is_pair = len(episode) == 2
-        fields = {"observations": episode[0], "actions": episode[1]} if is_pair else {}
-    else:
-        attributes = episode if isinstance(episode, Mapping) else getattr(episode, "__dict__", {})
-        if np.ndim(attributes.get("dones", ())) == 0:
-            raise ValueError(
-                "found a single step; expected whole episodes, or imitation's container"
-            )
-        fields = {
-            get_field(str(key)): (
-                value if hasattr(value, "_fields") else convert_tuple_to_mapping(value)
-            )
-            for key, value in attributes.items()
-        }
-    if not fields:
+    is_pair = isinstance(episode, tuple | list) and len(episode) == 2
+    if is_pair:
+        episode = {"observations": episode[0], "actions": episode[1]}
+    attributes = episode if isinstance(episode, Mapping) else getattr(episode, "__dict__", {})
+    if not attributes:
         raise ValueError("expected observations and actions, or a pair")
-    return fields
+    if np.ndim(attributes.get("dones", ())) == 0:
+        raise ValueError("found a single step; expected whole episodes, or imitation's container")
+
+    group = {}
+    for key, value in attributes.items():
+        name = get_field(str(key))
+        if name not in FIELDS:
+            with suppress(ValueError, TypeError):
+                group[name] = convert_to_array(name, value)
+        elif has_named_columns(value) or (isinstance(value, tuple) and not is_pair):
+            group |= {x: convert_to_array(x, leaf) for x, leaf in iterate_leaves(value, f"{name}/")}
+        else:
+            group[name] = convert_to_array(name, value)
+    return group

@@ -7,15 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from dynaae_np.logs.tables.name_hints import (
-    ROW_NUMBER_WORDS,
-    UNNAMED_PATTERN,
-    NameHint,
-    Role,
-    Strength,
-    infer_name_hint,
-    split_words,
-)
+from dynaae_np.logs.tables import name_hints
+from dynaae_np.logs.tables.name_hints import TIME_ROLES, NameHint, Role, Strength
 from dynaae_np.types import Array
 
 HEAD_ROW_COUNT = 1000  # enough to see that a column is a measurement
@@ -51,44 +44,39 @@ class Column:
 
     @cached_property
     def hint(self) -> NameHint:
-        """The role that the name suggests. Dates and times are a clock under any name."""
-        hint = infer_name_hint(self.list_name or self.name)
+        """The role that the name suggests. Dates are a clock under any name, and text is none."""
+        hint = name_hints.infer_name_hint(self.list_name or self.name)
         if self.type is ColumnType.DATETIME and hint.role not in (Role.EPISODE, Role.UNUSED):
             return NameHint(Role.CLOCK, Strength.STRONG)
-        return hint
+        return name_hints.NO_HINT if self.is_text and hint.role in TIME_ROLES else hint
 
     @cached_property
     def is_whole(self) -> bool:
         """Whether every value that is not missing is a whole number."""
-        parts = (self.get_head(), self.values) if self.values.dtype.kind == "f" else ()
+        parts = (self.values[:HEAD_ROW_COUNT], self.values) if self.values.dtype.kind == "f" else ()
         return not any((np.floor(values) < values).any() for values in parts)
 
-    @cached_property
-    def phrase(self) -> str:
-        """The name's words, in lower case and joined by underscores."""
-        return "_".join(split_words(self.name))
-
     @property
-    def is_unnamed(self) -> bool:
-        """Whether the column has no name of its own, and so is no sensor."""
-        return bool(re.fullmatch(UNNAMED_PATTERN, self.phrase))
-
-    @property
-    def is_row_number(self) -> bool:
-        """Whether the column may number the rows. The angle of an `index` finger does not."""
-        is_named_so = bool(re.fullmatch(ROW_NUMBER_WORDS, self.phrase))
-        return self.is_unnamed or (is_named_so and self.is_whole)
+    def is_text(self) -> bool:
+        """Whether the values are codes of text, and so are no sensor's."""
+        return self.type is ColumnType.TEXT
 
     @property
     def is_constant_in_runs(self) -> bool:
         """Whether at least half of the rows repeat the value of the row above."""
         return bool(np.count_nonzero(self.values[1:] != self.values[:-1]) <= len(self.values) / 2)
 
-    @property
-    def is_empty(self) -> bool:
-        """Whether every value is missing."""
-        return bool(np.isnan(self.values[0]) and np.isnan(self.values).all()) and not self.error
+    def has_name(self, pattern: str) -> bool:
+        """Whether the name's words, joined by underscores, match a regular expression."""
+        return bool(re.fullmatch(pattern, name_hints.join_words(self.name)))
 
-    def get_head(self) -> Array:
-        """Return the first values, as floats."""
-        return self.values[:HEAD_ROW_COUNT].astype(np.float64)
+    def mark_episode_ends(self, role: Role) -> Array:
+        """Mask the rows (n,) that end an episode if the column has `role`."""
+        values = self.values
+        if role is Role.EPISODE:
+            return np.r_[values[1:] != values[:-1], False]
+        if role in TIME_ROLES:
+            return np.r_[values[1:] < values[:-1], False]
+        # An empty cell of a flag is false if false is never written, and otherwise true.
+        is_true = values != 0 if (values == 0).any() else ~np.isnan(values)
+        return is_true if role is Role.END_FLAG else np.r_[is_true[1:], False]

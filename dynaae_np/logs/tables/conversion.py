@@ -9,12 +9,11 @@ from dynaae_np.logs.actions import MAX_DISCRETE_ACTIONS
 from dynaae_np.logs.names import NamePatterns
 from dynaae_np.logs.recording import Recording, infer_terminated
 from dynaae_np.logs.tables import timing
-from dynaae_np.logs.tables.classification import classify_columns
 from dynaae_np.logs.tables.columns import Column, ColumnType
-from dynaae_np.logs.tables.evidence import find_inert_actions
-from dynaae_np.logs.tables.name_hints import Role, Strength
-from dynaae_np.logs.tables.roles import convert_flag, mark_episode_ends
-from dynaae_np.logs.tables.selection import validate_no_doubtful_actions
+from dynaae_np.logs.tables.evidence import find_inert_actions, is_interleaved
+from dynaae_np.logs.tables.name_hints import TIME_ROLES, Role, Strength, join_words
+from dynaae_np.logs.tables.roles import MARKER_ROLES
+from dynaae_np.logs.tables.selection import assign_roles, validate_no_doubtful_actions
 from dynaae_np.types import Array
 
 MAX_INCOMPLETE_FRACTION = 0.1  # more suggests a slower sensor or a wrong role, not a few dropouts
@@ -41,22 +40,29 @@ def convert_table(
     if not row_count:
         raise ValueError("found the table empty; expected rows of steps below its header")
     _combine_clock_fields(table)
-    columns, row_order = classify_columns(table, actions, sensors, paired)
+    columns, row_order = assign_roles(table, actions, sensors, paired)
     validate_array_size("table", row_count, len(columns[Role.SENSOR]))
     _validate_cells(columns)
     if row_numbers is None:
         row_numbers = np.arange(1, row_count + 1)
 
-    is_last = mark_episode_ends({each: role for role in Role for each in columns[role]}, row_count)
+    for clock in columns[Role.CLOCK] if paired and not columns[Role.NEXT] else ():
+        _validate_not_interleaved(clock, table)
+    is_last = np.zeros(row_count, bool)
+    for role in (*MARKER_ROLES, *TIME_ROLES):
+        for column in columns[role]:
+            is_last |= column.mark_episode_ends(role)
     precedes_gap = _detect_gaps(columns, is_last)
     is_break = is_last | np.r_[precedes_gap, True]
     is_incomplete = _detect_incomplete_rows(columns, is_break, row_numbers[row_order], paired)
-    if not actions and any(each.hint.strength is Strength.WEAK for each in columns[Role.ACTION]):
-        inert = find_inert_actions(columns, is_break)
-        validate_no_doubtful_actions(
-            [each for each in inert if each.hint.strength is Strength.WEAK]
-        )
-    flags = {column.phrase: convert_flag(column.values) for column in columns[Role.END_FLAG]}
+    worded_actions = [each for each in columns[Role.ACTION] if each.hint.strength is Strength.WEAK]
+    if worded_actions and not actions:
+        inert_actions = find_inert_actions(columns, is_break)
+        validate_no_doubtful_actions([each for each in worded_actions if each in inert_actions])
+    flags = {
+        join_words(column.name): column.mark_episode_ends(Role.END_FLAG)
+        for column in columns[Role.END_FLAG]
+    }
     labels = columns[Role.EPISODE]
     return Recording(
         observations=_stack_columns(columns[Role.SENSOR]),
@@ -85,6 +91,17 @@ def _validate_cells(columns: dict[Role, list[Column]]) -> None:
             if column.error:
                 advice = ". To omit the column, list the others in sensors= (--sensors)"
                 raise ValueError(column.error + (advice if role is Role.SENSOR else ""))
+
+
+def _validate_not_interleaved(clock: Column, table: list[Column]) -> None:
+    """Reject rows that share a time because several systems were logged, and not by rounding."""
+    time_count = 1 + np.count_nonzero(clock.values[1:] != clock.values[:-1])
+    cycle_length = round(len(clock.values) / time_count)
+    if is_interleaved(table, cycle_length):
+        raise ValueError(
+            f"column {clock.name!r} repeats in {cycle_length} rows that look like different "
+            "recordings; expected a column such as env_id that tells them apart"
+        )
 
 
 def _detect_gaps(columns: dict[Role, list[Column]], is_last: Array) -> Array:

@@ -25,9 +25,8 @@ class Role(StrEnum):
 class Strength(IntEnum):
     """How much a name says. The less it says, the more the values must show."""
 
-    NONE = auto()
     PARTIAL = auto()  # a keyword among other words: `time_of_flight`, `gear_number`
-    WEAK = auto()  # a keyword that may also name a sensor: `t`, `index`, `run`
+    WEAK = auto()  # a keyword that may also name a sensor: `t`, `index`, `run`, `return`
     STRONG = auto()  # a keyword and modifiers alone: `sim_time_ms`, `episode_id`
 
 
@@ -38,6 +37,10 @@ class NameHint(NamedTuple):
     strength: Strength
 
 
+NO_HINT = NameHint(Role.SENSOR, Strength.PARTIAL)
+FLAG_ROLES = (Role.END_FLAG, Role.START_FLAG)
+TIME_ROLES = (Role.CLOCK, Role.COUNTER)
+
 EPISODE_WORDS = "episodes?|trial|trajectory|traj|rollout|env"
 GROUP_WORDS = "ep|run|demo|session|flight|recording|experiment|file|seed|robot|agent|worker"
 ORDINAL_WORDS = "index|idx|number|num|nr|no|ids?|uu?id"
@@ -46,8 +49,8 @@ TIME_UNITS = "[mun]?secs?|[munµμ]s|(milli|micro|nano)(s|secs?|seconds)|seconds
 COUNTER_WORDS = "steps?|seq|frames?|samples?|ticks?|count|cnt|counter|line|cycle|iter|iteration|row"
 ROW_NUMBER_WORDS = "index|idx|row|number"
 UNNAMED_PATTERN = "|unnamed_[0-9]+|(index_)?level_0"  # as pandas writes its index
+OUTCOME_WORDS = "rewards?|rews?|returns?|success"
 DIAGNOSTIC_WORDS = "log_?probs?|logp|logits?|advantages?|q_?values?|value_?estimates?|vf_preds"
-ACTION_DIAGNOSTIC_WORDS = "probs?|probability|entropy|mask|is_pad|std|sigma|dist_inputs"
 TIME_MODIFIERS = (
     "episode|ep|env|total|global|sim|simulation|wall|real|sys|system|unix|epoch|utc|gps|ros|host|"
     "local|abs|absolute|rel|relative|elapsed|current|log|boot|since|start|field|header"
@@ -68,15 +71,11 @@ def _contain(keywords: str) -> str:
 HINT_PATTERNS = {
     Strength.STRONG: [
         (Role.REWARD, "(next_)?(rewards?|rews?)"),
-        (
-            Role.UNUSED,
-            _combine("rewards?|rews?|returns?|success", "is|info|episode|ep|total|global"),
-        ),
+        (Role.UNUSED, f"((is|info|next|episode|ep|total)_?)+({OUTCOME_WORDS})|task_index"),
         (Role.UNUSED, _combine(DIAGNOSTIC_WORDS, "actions?|[0-9]+")),
-        (Role.UNUSED, f"actions?_({ACTION_DIAGNOSTIC_WORDS})(_[0-9]+)?"),
-        (Role.UNUSED, "(note|remark|comment)s?|discount|task_index|dt|delta_time|fps"),
+        (Role.UNUSED, "actions?_(probs?|entropy|mask|is_pad|std|sigma|dist_inputs)(_[0-9]+)?"),
         (Role.END_FLAG, _combine(END_WORDS, f"is|flag|info|next|ep|time_?limit|{EPISODE_WORDS}")),
-        (Role.END_FLAG, "is_last|(is_)?(episode|ep)_ends?|end_of_episode"),
+        (Role.END_FLAG, "is_last|(is_)?(episode|ep)_ends?|end_of_episode|reset_buf"),
         (Role.START_FLAG, "is_first|(is_)?((episode|ep)_starts?|new_episode|reset)"),
         (Role.CLOCK, _contain("timestamps?|stamp|datetime")),
         (Role.CLOCK, _combine(CLOCK_WORDS, f"{TIME_MODIFIERS}|{TIME_UNITS}|s|action")),
@@ -87,11 +86,12 @@ HINT_PATTERNS = {
         (Role.EPISODE, f"({GROUP_WORDS})_?(ids?|uu?id)"),
     ],
     Strength.WEAK: [
-        (Role.ACTION, "(?!actions?_(values?|mean|mu|noise|raw|clipped)(_[0-9]+)?$)action.*"),
+        (Role.UNUSED, f"{OUTCOME_WORDS}|values?|discount|dt|delta_time|fps|(note|comment)s?"),
+        (Role.UNUSED, "next_.*|actions?_(values?|probability|mean|mu|noise|raw|clipped)(_[0-9]+)?"),
+        (Role.ACTION, "action.*"),
         (Role.COUNTER, f"{UNNAMED_PATTERN}|{ROW_NUMBER_WORDS}|id|[ikn]"),
         (Role.COUNTER, _combine(COUNTER_WORDS, ORDINAL_WORDS)),
-        (Role.CLOCK, _combine(f"t|{TIME_UNITS}", f"{TIME_MODIFIERS}|{TIME_UNITS}|s")),
-        (Role.CLOCK, "tout|x_value"),  # Simulink's and LabVIEW's
+        (Role.CLOCK, _combine(f"t|tout|{TIME_UNITS}", f"{TIME_MODIFIERS}|{TIME_UNITS}|s")),
         (Role.EPISODE, f"({GROUP_WORDS}|.*_episode)(_?({ORDINAL_WORDS}|name|label))?"),
     ],
     Strength.PARTIAL: [
@@ -110,25 +110,19 @@ HINT_PATTERNS = {
 
 def infer_name_hint(name: str) -> NameHint:
     """Return the role that a column's name suggests."""
-    words = split_words(name)
-    phrase = "_".join(words)
-    if re.fullmatch(r"T\b.*", name) and phrase == "t":  # a temperature, unless it is as regular
+    phrase = join_words(name)
+    if name.startswith("T") and phrase == "t":  # a temperature, unless it is as regular
         return NameHint(Role.COUNTER, Strength.WEAK)
     for strength, patterns in HINT_PATTERNS.items():
         for role, pattern in patterns:
             if re.fullmatch(pattern, phrase):
                 return NameHint(role, strength)
-        if words[:1] == ["next"]:  # only a strong pattern can tell `next.done` from a next value
-            role, strength = infer_name_hint("_".join(words[1:]))
-            is_unused = strength is Strength.STRONG
-            return NameHint(Role.UNUSED, strength) if is_unused else NameHint(Role.NEXT, strength)
-    return NameHint(Role.SENSOR, Strength.NONE)
+    return NO_HINT
 
 
-def split_words(name: str) -> list[str]:
-    """Split a name into lower-case words and numbers, without a unit in brackets."""
-    name = re.sub(r"\x1b\[[\d;]*m", "", name)  # colours, in a table captured from a terminal
+def join_words(name: str) -> str:
+    """Join a name's words and numbers by underscores, in lower case and without a unit."""
     name = re.sub(r"(?<=.)[(\[][^\d)\]][^)\]]*[)\]]\s*$", "", name)
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
     name = re.sub(r"#\s*$", " number", name)
-    return re.findall(r"[^\W\d_]+|\d+", name.lower())
+    return "_".join(re.findall(r"[^\W\d_]+|\d+", name.lower()))

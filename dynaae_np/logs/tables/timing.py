@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dynaae_np.logs.resets import subsample
 from dynaae_np.types import Array
 
 MIN_CONFORMING_FRACTION = 0.75  # of the increments; the rest are restarts, gaps and lost rows
@@ -39,17 +40,6 @@ def is_steady(increments: Array, tolerance: float = JITTER_TOLERANCE) -> bool:
 def is_regular(increments: Array) -> bool:
     """Whether most increments are equal and positive, but for rounding."""
     return is_steady(increments, ROUNDING_TOLERANCE)
-
-
-def is_counting(increments: Array) -> bool:
-    """Whether most increments are exactly 1."""
-    return len(increments) > 0 and bool(np.mean(increments == 1) >= MIN_CONFORMING_FRACTION)
-
-
-def has_reversed_rows(increments: Array) -> bool:
-    """Whether the values fall twice in a row, which a restart does not explain."""
-    is_backward = increments < 0
-    return bool((is_backward[1:] & is_backward[:-1]).any())
 
 
 def detect_counter_breaks(values: Array) -> Array:
@@ -93,10 +83,3 @@ def detect_clock_breaks(clocks: list[Array], is_last: Array) -> Array:
         _, is_gap = min(regular_clocks, key=lambda clock: clock[0])
         is_break |= is_gap
     return is_break
-
-
-def subsample(values: Array, max_count: int) -> Array:
-    """Return at most `max_count` values. A regular stride could alias with episodes."""
-    if len(values) <= max_count:
-        return values
-    return values[np.random.default_rng(0).integers(len(values), size=max_count)]
