@@ -1,5 +1,6 @@
 """The poster's reward ablation on inverted digits, and this project's restarts beside it."""
 
+import multiprocessing
 from argparse import Namespace
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
+from tqdm import tqdm
 
 from dynaae_np.poster import digits, stages
 from dynaae_np.poster.engine.fast import flatten_parameters, unflatten_parameters
@@ -17,6 +19,7 @@ from harness import result_tables, runner
 from harness.result_cache import PACKAGE_DIRECTORY, ResultCache, Row
 from plots import plot_ablation
 
+DEFAULT_SEEDS = list(range(10))
 RESTARTS_ROW = "Model + restarts"  # the only row that is not the poster's
 ROW_OVERRIDES = {
     "VAE": {"max_restart_count": 1, "adversarial_weight": 0.0, "dynamics_weight": 0.0},
@@ -178,9 +181,28 @@ def load_splits(options: Namespace) -> tuple[digits.LabeledImages, ...]:
     return tuple(mnist_io.resize_images(split, options.size) for split in splits)
 
 
+def write_results(rows: list[Row], path: Path) -> None:
+    """Write the CSV file and its figure, and print its tables.
+
+    The rows already in `path` stay, unless `rows` has their variant and actions.
+    """
+
+    def get_indices(row: Row) -> tuple[int, int]:
+        return ROWS.index(row["variant"]), ACTIONS.index(row["target_actions"])
+
+    new_indices = set(map(get_indices, rows))
+    old_rows = result_tables.read_results(path)
+    rows = rows + [row for row in old_rows if get_indices(row) not in new_indices]
+    rows.sort(key=lambda row: (get_indices(row), int(row["seed"])))
+    results = result_tables.write_results(path, rows)
+    print(f"\n{result_tables.format_ablation_table(results)}")
+    print(f"\n{result_tables.format_restarts_table(results)}")
+    plot_ablation(results, path.with_suffix(".png"))
+
+
 def main() -> None:
     """Run the ablation, print its tables, and write its CSV file and figure."""
-    parser = runner.build_parser(__doc__)
+    parser = runner.build_parser(__doc__, DEFAULT_SEEDS)
     parser.add_argument(
         "--rows", dest="cases", nargs="*", choices=ROWS, default=ROWS, help="default: all"
     )
@@ -195,21 +217,26 @@ def main() -> None:
     options = parser.parse_args()
 
     settings = Settings()
-    seeds = runner.REPORTED_SEEDS
+    seeds = DEFAULT_SEEDS
     if options.quick:
         settings = Settings(
             source_steps=1000, policy_steps=300, target_steps=600, max_restart_count=3
         )
         seeds = seeds[:1]
     options.seeds = options.seeds or seeds
+    runner.validate_seeds(options.seeds, options.record)
     with threadpool_limits(1):  # as in the workers, so that the fingerprint is reproducible
         ablation = Ablation.open(*load_splits(options), settings, options.out)
 
-    jobs = [(ablation, seed, options.cases, options.actions) for seed in options.seeds]
-    order = {"variant": ROWS, "target_actions": ACTIONS}
-    if path := runner.run_benchmark("ablation", options, ablation.row_cache, run_job, jobs, order):
-        result_tables.print_tables(path)
-        plot_ablation(result_tables.read_results(path), path.with_suffix(".png"))
+    job = partial(run_job, ablation, rows=options.cases, all_actions=options.actions)
+    worker_count = min(options.workers, len(options.seeds))
+    with multiprocessing.get_context("spawn").Pool(worker_count, runner.initialize_worker) as pool:
+        list(tqdm(pool.imap(job, options.seeds), total=len(options.seeds), disable=None))
+        pool.close()
+        pool.join()
+    cache = ablation.row_cache
+    directory = result_tables.RESULTS_DIRECTORY if options.record else cache.directory
+    write_results(runner.read_finished_rows(cache, options.seeds), directory / "ablation.csv")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
-"""Speed baselines for stage 3: its matrix products alone, plain autograd, and PyTorch."""
+"""Speed baselines for stage 3: plain autograd and PyTorch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any
 
 import autograd.numpy as anp
@@ -19,38 +18,6 @@ from dynaae_np.types import Array, Generator, NetworkParameters, TransitionBatch
 type Tensor = Any  # an array of the trainer's library
 
 TRAINABLE_NETWORKS = ("encoder", "decoder", "next_decoder")
-
-
-def make_matmul_baseline(networks: NetworkParameters, config: Settings, rng: Generator) -> Callable:
-    """Make a function that computes only the matrix products of one step, into existing buffers."""
-    batch_size = config.target_batch
-    # (network, rows, whether its weights need a gradient, whether its input needs one)
-    passes = [
-        ("encoder", batch_size, True, False),
-        ("decoder", batch_size, True, True),
-        ("next_decoder", batch_size, True, True),
-        ("dynamics", batch_size, False, True),
-        ("discriminator", batch_size, False, True),  # in the target's loss
-        ("discriminator", 2 * batch_size, True, False),  # in its own loss
-    ]
-    factor_pairs = []
-    for name, row_count, needs_weight_gradient, needs_input_gradient in passes:
-        for layer_index, (weights, _) in enumerate(networks[name]):
-            input_size, output_size = weights.shape
-            inputs = rng.standard_normal((row_count, input_size), np.float32)
-            output_gradient = rng.standard_normal((row_count, output_size), np.float32)
-            factor_pairs.append((inputs, weights))
-            if needs_weight_gradient:
-                factor_pairs.append((inputs.T, output_gradient))
-            if needs_input_gradient or layer_index > 0:
-                factor_pairs.append((output_gradient, weights.T))
-    products = [(left, right, left @ right) for left, right in factor_pairs]
-
-    def compute_products() -> None:
-        for left, right, buffer in products:
-            np.matmul(left, right, out=buffer)
-
-    return compute_products
 
 
 class ReferenceTrainer(ABC):

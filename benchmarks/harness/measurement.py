@@ -4,7 +4,6 @@ import subprocess
 import sys
 import time
 import timeit
-import tracemalloc
 from collections.abc import Callable
 from typing import Any
 
@@ -12,8 +11,9 @@ import gymnasium
 import numpy as np
 
 import dynaae_np as dynaae
-from harness import runner
+from dynaae_np import gym
 from harness.result_cache import Row
+from tasks.simulation import CALIBRATION_SEED_OFFSET
 
 # A child's peak memory starts at its parent's, so a small intermediate process does the measuring.
 MEASUREMENT_SCRIPT = """
@@ -54,15 +54,6 @@ def measure_subprocess(*arguments: Any) -> tuple[float, float]:
     return seconds, peak_memory / units_per_megabyte
 
 
-def measure_peak_memory(call: Callable[[], Any]) -> float:
-    """Return the peak megabytes that `call()` allocates. Tracing slows the call."""
-    tracemalloc.start()
-    call()
-    _, peak_bytes = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    return peak_bytes / 1e6
-
-
 class TimedEnv(gymnasium.Wrapper):
     """Counts the steps of `env`, and sums the CPU seconds of its steps and resets."""
 
@@ -89,16 +80,28 @@ def time_calibration(
     source: list[dynaae.Transitions] | gymnasium.Env,
     target: gymnasium.Env,
     policy: Callable,
+    max_steps: int,
+    run_seed: int,
     **options: Any,
 ) -> tuple[dynaae.Translator, Row]:
-    """Return the translator, the target's step count, and the CPU seconds outside simulators."""
+    """Calibrate, on a seed that no log or evaluation of `run_seed` uses.
+
+    Returns:
+        The translator, even if it fails validation, and the columns of its cost: the target's
+        step count, and the CPU seconds outside the simulators.
+    """
     timed_target = TimedEnv(target)
     timed_envs = [timed_target]
     if isinstance(source, gymnasium.Env):
         source = TimedEnv(source)
         timed_envs.append(source)
-    translator, seconds = time_call(
-        lambda: runner.calibrate_without_raising(source, timed_target, policy, **options)
-    )
-    seconds -= sum(env.seconds for env in timed_envs)
+    seed = run_seed + CALIBRATION_SEED_OFFSET
+    start_time = time.process_time()
+    try:
+        translator = gym.calibrate_translator(
+            source, timed_target, policy, max_steps=max_steps, seed=seed, **options
+        )
+    except dynaae.AlignmentError as error:
+        translator = error.translator
+    seconds = time.process_time() - start_time - sum(env.seconds for env in timed_envs)
     return translator, {"step_count": timed_target.step_count, "seconds": seconds}

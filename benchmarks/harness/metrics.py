@@ -8,6 +8,7 @@ import dynaae_np as dynaae
 from dynaae_np.types import Array
 from harness.result_cache import Row
 from tasks.sensors import PERMUTATION_KINDS, ActuatorModel, SensorModel
+from tasks.target_env import TargetEnv
 
 # A reported error covers a true error of at most max(FACTOR * reported, TOLERANCE).
 COVERAGE_FACTOR = 2
@@ -86,6 +87,12 @@ def summarize_sensor_errors(
     if not np.isnan(reported_errors).all():
         row["median_reported_error"] = float(np.nanmedian(reported_errors))
     return row
+
+
+def summarize_visited_errors(translator: dynaae.Translator, env: TargetEnv) -> Row:
+    """Return the columns of `summarize_sensor_errors`, over the states that `env` has visited."""
+    states = np.array(env.states)
+    return summarize_sensor_errors(translator.report, translator, env.sensors(states, 0), states)
 
 
 def is_identity(translator: dynaae.Translator, source: dynaae.Transitions) -> bool:

@@ -57,10 +57,7 @@ class ResultCache:
                 its bytes, a directory its Python files, an array its data, and any other value
                 its `repr`.
         """
-        digest = hashlib.sha256()
-        for dependency in dependencies:
-            digest.update(_serialize_dependency(dependency))
-        directory = parent / f"{name}-{digest.hexdigest()[:10]}"
+        directory = parent / f"{name}-{compute_digest(*dependencies)}"
         directory.mkdir(parents=True, exist_ok=True)
         return cls(directory)
 
@@ -74,6 +71,10 @@ class ResultCache:
     def get_or_compute_row(self, key: Row, compute: Callable[[], Row]) -> Row:
         """Return one run's result row: the columns of `key`, then those of `compute()`."""
         return self.get_or_compute_value(("row", *key.values()), lambda: key | compute())
+
+    def has_row(self, key: Row) -> bool:
+        """Return whether the run `key` has finished."""
+        return self._get_path(("row", *key.values()), ".json").exists()
 
     def get_or_compute_arrays(
         self, key: Iterable, compute: Callable[[], Iterable[Array]]
@@ -108,7 +109,13 @@ class ResultCache:
         return [json.loads(path.read_text()) for path in self.directory.glob("row-*.json")]
 
     def _get_path(self, key: Iterable, suffix: str) -> Path:
-        return self.directory / ("-".join(map(str, key)).replace(" ", "_") + suffix)
+        stem = "-".join(map(str, key)).replace(" ", "_").replace("/", "-")
+        return self.directory / (stem + suffix)
+
+
+def compute_digest(*dependencies: Any) -> str:
+    """Return a short hash of `dependencies`, which are as in `ResultCache.open`."""
+    return hashlib.sha256(b"".join(map(_serialize_dependency, dependencies))).hexdigest()[:10]
 
 
 def _serialize_dependency(dependency: Any) -> bytes:

@@ -1,9 +1,9 @@
-"""Markdown tables from the benchmarks' CSV files, whose cells are strings and may be empty."""
+"""CSV files of results, whose cells are strings and may be empty, and their Markdown tables."""
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from statistics import mean, median, pstdev
 
@@ -13,8 +13,6 @@ DOCUMENTATION_PAGES = [
     PROJECT_DIRECTORY / "README.md",
     *sorted(PROJECT_DIRECTORY.glob("docs/*.md")),
 ]
-RETURN_HEADING = "Mean return (worst)"
-ERROR_HEADING = "Largest sensor error, mean (worst)"
 # The limits of the totals. Errors of sensors are in standard deviations.
 MAX_ESTIMATE_ERROR = 0.1
 POOR_CLOSED_LOOP_RETURN = 0.7
@@ -30,26 +28,34 @@ PUBLISHED_REWARDS = {
 }
 
 type Rows = list[dict[str, str]]
-type CellFormatter = Callable[[Rows], object]
 
 
 def read_results(path: Path) -> Rows:
-    """Return the rows of a CSV file."""
+    """Return the rows of a CSV file, or none if it does not exist."""
+    if not path.exists():
+        return []
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
 
 
-def read_recorded_results(name: str) -> Rows:
-    """Return the committed rows of the benchmark `name`, or none if it has not been recorded."""
-    path = RESULTS_DIRECTORY / f"{name}.csv"
-    return read_results(path) if path.exists() else []
+def write_results(path: Path, rows: list[dict]) -> Rows:
+    """Write `rows` to a CSV file, with floats rounded, and return them as the file has them."""
+    columns = dict.fromkeys(column for row in rows for column in row)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, columns, lineterminator="\n")
+        writer.writeheader()
+        for row in rows:
+            floats = {key: value for key, value in row.items() if isinstance(value, float)}
+            writer.writerow(row | {key: round(value, 4) for key, value in floats.items()})
+    print(f"Wrote {path}")
+    return read_results(path)
 
 
-def group_rows(rows: Rows, *columns: str) -> dict[tuple, Rows]:
-    """Group `rows` by their values in `columns`, in order of first appearance."""
+def group_rows(rows: Rows, column: str) -> dict[str, Rows]:
+    """Group `rows` by their value in `column`, in order of first appearance."""
     groups = {}
     for row in rows:
-        groups.setdefault(tuple(row[column] for column in columns), []).append(row)
+        groups.setdefault(row[column], []).append(row)
     return groups
 
 
@@ -58,97 +64,53 @@ def select_rows(rows: Rows, **values: str) -> Rows:
     return [row for row in rows if values.items() <= row.items()]
 
 
-def get_column(rows: Rows, column: str = "reward") -> list[float]:
+def get_column(rows: Rows, column: str) -> list[float]:
     """Return the numbers in `column`, without its empty cells."""
     return [float(row[column]) for row in rows if row.get(column)]
 
 
-# Cells. Each is empty if no row has a value.
+def get_return(row: dict[str, str]) -> float:
+    """Return a run's normalized return."""
+    return float(row["normalized_return"])
+
+
+def is_aligned(row: dict[str, str]) -> bool:
+    """Return whether a run passed validation."""
+    return row["aligned"] == "True"
 
 
 def format_statistic(rows: Rows, column: str, digits: int = 2, statistic: Callable = mean) -> str:
-    """Format one statistic of `column`."""
+    """Format one statistic of `column`, or nothing if no row has a value."""
     values = get_column(rows, column)
-    return f"{statistic(values):.{digits}f}" if values else ""
+    return f"{statistic(values):z.{digits}f}" if values else ""
 
 
-def format_mean_and_worst(
-    rows: Rows, column: str = "normalized_return", digits: int = 2, worst: Callable = min
-) -> str:
-    """Format the mean of `column`, with its worst value in parentheses."""
-    mean_text = format_statistic(rows, column, digits)
-    return mean_text and f"{mean_text} ({format_statistic(rows, column, digits, worst)})"
+def format_true_count(outcomes: Iterable[bool]) -> str:
+    """Format how many of `outcomes` are true."""
+    outcomes = list(outcomes)
+    return f"{sum(outcomes)} of {len(outcomes)}"
 
 
-def format_pass_count(rows: Rows, column: str = "aligned") -> str:
-    """Format the number of rows in which `column` is true, out of those that have a value."""
-    values = [row[column] for row in rows if row.get(column)]
-    return f"{values.count('True')}/{len(values)}" if values else ""
-
-
-def format_first_diagnoses(rows: Rows) -> str:
-    """Format how many runs have each first diagnosis, the commonest first."""
-    counts = Counter(row["first_diagnosis"] for row in rows if row.get("first_diagnosis"))
-    return ", ".join(f"`{code}` in {count}" for code, count in counts.most_common())
-
-
-def format_sensor_errors(rows: Rows) -> str:
-    """Format the true error of each run's least accurate sensor."""
-    return format_mean_and_worst(rows, "max_true_error", 3, max)
-
-
-def count_seeds(rows: Rows) -> int:
-    """Return the number of distinct seeds."""
-    return len(group_rows(rows, "seed"))
-
-
-def is_current(row: dict[str, str]) -> bool:
-    """Return whether a run has the four checks, which version 0.5.2 did not."""
-    return bool(row.get("measure_fit"))
+def format_verdict(rows: Rows) -> str:
+    """Format the verdicts on one case's seeds, or nothing if all are aligned."""
+    if any(row.get("error") for row in rows):
+        return "crashed"
+    if all(map(is_aligned, rows)):
+        return ""
+    return "sometimes refused" if any(map(is_aligned, rows)) else "refused"
 
 
 def format_seed_count(rows: Rows) -> str:
-    """Format the number of seeds, with the version of runs that predate the current alignment."""
-    return f"{count_seeds(rows)}{'' if all(map(is_current, rows)) else ' (0.5.2)'}"
-
-
-# Layouts.
+    """Format a caption with the fewest and the most seeds of a case."""
+    counts = [len(runs) for runs in group_rows(rows, "case").values()]
+    text = min(counts) if min(counts) == max(counts) else f"{min(counts)} to {max(counts)}"
+    return f"\n\nSeeds for each case: {text}."
 
 
 def format_markdown_table(header: list[str], lines: Iterable[list]) -> str:
     """Format a header and lines of cells."""
     rows = [header, ["---"] * len(header), *lines]
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
-
-
-def format_grouped_table(
-    rows: Rows, keys: dict[str, str], formatters: dict[str, CellFormatter]
-) -> str:
-    """Format one line for each group of `rows`.
-
-    Args:
-        rows: The runs.
-        keys: The heading of each CSV column that defines the groups.
-        formatters: For each further heading, the function that formats a group's cell.
-    """
-    lines = [
-        [*key, *(format_cell(group) for format_cell in formatters.values())]
-        for key, group in group_rows(rows, *keys).items()
-    ]
-    return format_markdown_table([*keys.values(), *formatters], lines)
-
-
-def format_robot_table(rows: Rows, formatters: dict[str, CellFormatter]) -> str:
-    """Format one line for each case and robot: its return and verdicts, then `formatters`."""
-    outcomes = {
-        "Seeds": format_seed_count,
-        RETURN_HEADING: format_mean_and_worst,
-        "Aligned": format_pass_count,
-    }
-    return format_grouped_table(rows, {"case": "Target", "robot": "Robot"}, outcomes | formatters)
-
-
-# Tables of one benchmark.
 
 
 def format_ablation_table(rows: Rows) -> str:
@@ -165,221 +127,82 @@ def format_ablation_table(rows: Rows) -> str:
 
     lines = [
         [variant, PUBLISHED_REWARDS.get(variant, ""), *format_rewards(runs, "reward")]
-        for (variant,), runs in group_rows(rows, "variant").items()
+        for variant, runs in group_rows(rows, "variant").items()
     ]
-    one_row_per_source = [runs[0] for runs in group_rows(rows, "seed", "target_actions").values()]
+    one_row_per_source = list({(row["seed"], row["target_actions"]): row for row in rows}.values())
     lines.append(["In the source", "", *format_rewards(one_row_per_source, "source_reward")])
     return format_markdown_table(["Row", "Poster", "Expert actions", "Random actions"], lines)
 
 
 def format_restarts_table(rows: Rows) -> str:
     """Format the outcome and the cost of the ablation's restarts."""
-
-    def format_restart_counts(runs: Rows) -> str:
-        counts = [len(run["restart_rewards"].split()) for run in runs]
-        return f"{mean(counts):.1f} ({max(counts)})"
-
-    formatters = {
-        "Seeds": count_seeds,
-        "Mean reward (worst)": lambda runs: format_mean_and_worst(runs, "reward", 3),
-        "Near chance": lambda runs: format_pass_count(runs, "near_chance"),
-        "Mean restarts (most)": format_restart_counts,
-    }
+    lines = []
     rows = [row for row in rows if row.get("restart_rewards")]
-    return format_grouped_table(rows, {"target_actions": "Target's actions"}, formatters)
+    for actions, runs in group_rows(rows, "target_actions").items():
+        rewards = [format_statistic(runs, "reward", 3, statistic) for statistic in (mean, min)]
+        near_chance = format_true_count(run["near_chance"] == "True" for run in runs)
+        counts = [len(run["restart_rewards"].split()) for run in runs]
+        lines.append([actions, *rewards, near_chance, f"{mean(counts):.1f}", max(counts)])
+    header = ["Target's actions", "Mean reward", "Worst seed", "Seeds near chance"]
+    return format_markdown_table([*header, "Mean restarts", "Most restarts"], lines)
 
 
-def format_shifts_table(rows: Rows) -> str:
-    """Format the mean rewards under each shift of the digits."""
-    formatters = {
-        "Seeds": format_seed_count,
-        "No adaptation": lambda runs: format_statistic(runs, "unadapted_baseline", 3),
-        "Translated": lambda runs: format_statistic(runs, "translated", 3),
-        "Adapted": lambda runs: format_statistic(runs, "reward", 3),
-        "Supervised": lambda runs: format_statistic(runs, "supervised_baseline", 3),
-        "Adapted, worst seed": lambda runs: format_statistic(runs, "reward", 3, min),
-        "Aligned": format_pass_count,
-    }
-    return format_grouped_table(rows, {"case": "Shift"}, formatters)
+def format_target_table(
+    rows: Rows,
+    extra_columns: dict[str, str] | None = None,
+    heading: str | None = None,
+    column: str = "normalized_return",
+    digits: int = 2,
+    worst: Callable = min,
+) -> str:
+    """Format one line for each target, whose cells are a mean over seeds and a verdict.
 
+    Args:
+        rows: The runs, whose `case` is SUITE/SUBJECT/TARGET.
+        extra_columns: For each further heading, the CSV column whose mean over the line it shows.
+        heading: If None, each subject has a column. Otherwise the heading of the only column.
+        column: The CSV column of the cells.
+        digits: The number of decimal places.
+        worst: Selects the worst value of `column`, which is shown if a case has several seeds.
+    """
+    has_one_subject = len({row["case"].split("/")[1] for row in rows}) == 1
+    labeled_rows = []
+    for row in rows:
+        _, subject, target = row["case"].split("/")
+        label = f"{subject}, {target}" if heading and not has_one_subject else target
+        labeled_rows.append(row | {"label": label, "heading": heading or subject})
+    headings = list(group_rows(labeled_rows, "heading"))
+    statistics = {name: (extra, digits, mean) for name, extra in (extra_columns or {}).items()}
+    if len(rows) > len(group_rows(rows, "case")):
+        statistics = {"Worst run": (column, digits, worst)} | statistics
 
-def format_control_table(rows: Rows) -> str:
-    """Format the clone's return relative to the controller, and the adapted agent's to it."""
-    formatters = {
-        "Seeds": format_seed_count,
-        "Clone's mean return (worst)": lambda runs: format_mean_and_worst(
-            runs, "cloning_return_ratio", 3
-        ),
-        "Adapted, relative to the clone (worst)": lambda runs: format_mean_and_worst(
-            runs, digits=3
-        ),
-        "Aligned": format_pass_count,
-        "Worst aligned": lambda runs: format_statistic(
-            select_rows(runs, aligned="True"), "normalized_return", 3, min
-        ),
-    }
-    return format_grouped_table(
-        rows, {"case": "Task, logs (source to target), sensors"}, formatters
-    )
-
-
-def format_cameras_table(rows: Rows) -> str:
-    """Format the returns behind cameras, beside the recorded ones of the `poster` preset."""
-    poster_rows = read_recorded_results("cameras_poster")
-    formatters = {
-        "Seeds": format_seed_count,
-        RETURN_HEADING: format_mean_and_worst,
-        "Aligned": format_pass_count,
-        "Seconds": lambda runs: format_statistic(runs, "seconds", 0),
-        "Supervised": lambda runs: format_statistic(runs, "supervised_baseline"),
-        "`poster` preset": lambda runs: format_statistic(
-            select_rows(poster_rows, case=runs[0]["case"]), "normalized_return"
-        ),
-    }
-    return format_grouped_table(rows, {"case": "Case"}, formatters)
-
-
-def format_camera_poster_table(rows: Rows) -> str:
-    """Format the returns of the `poster` preset behind cameras."""
-    formatters = {"Seeds": format_seed_count, RETURN_HEADING: format_mean_and_worst}
-    return format_grouped_table(rows, {"case": "Case"}, formatters)
-
-
-def format_linear_policy_table(rows: Rows) -> str:
-    """Format the returns of the robots' linear policies."""
-    formatters = {"First diagnosis": format_first_diagnoses}
-    return format_robot_table(select_rows(rows, group="linear"), formatters)
-
-
-def format_baseline_table(rows: Rows) -> str:
-    """Format the linear policies' returns behind three maps that need no alignment."""
-    formatters = {
-        "No translator": lambda runs: format_statistic(runs, "unadapted_baseline"),
-        "Matched moments": lambda runs: format_statistic(runs, "moment_baseline"),
-        "True pairs": lambda runs: format_statistic(runs, "paired_baseline"),
-    }
-    rows = [row for row in rows if row.get("paired_baseline")]
-    return format_grouped_table(rows, {"case": "Target", "robot": "Robot"}, formatters)
-
-
-def format_mlp_policy_table(rows: Rows) -> str:
-    """Format the returns of the robots' MLP policies, and how often every column is identified."""
-    formatters = {
-        ERROR_HEADING: format_sensor_errors,
-        "Sensors named": lambda runs: format_pass_count(runs, "permutation_correct"),
-        "Actuators named": lambda runs: format_pass_count(runs, "actuators_correct"),
-        "First diagnosis": format_first_diagnoses,
-    }
-    return format_robot_table(select_rows(rows, group="mlp"), formatters)
-
-
-def format_faults_table(rows: Rows) -> str:
-    """Format the returns under delays, and behind missing, filtered, noisy or rescaled sensors."""
-    formatters = {
-        "Sensors named": lambda runs: format_pass_count(runs, "permutation_correct"),
-        "Seconds": lambda runs: format_statistic(runs, "seconds", 0),
-        "First diagnosis": format_first_diagnoses,
-    }
-    return format_robot_table(select_rows(rows, group="faults"), formatters)
-
-
-def format_physics_table(rows: Rows) -> str:
-    """Format the returns under other physics, beside those behind the true map."""
-    formatters = {
-        "True map's return": lambda runs: format_statistic(runs, "true_map_return"),
-        "Sensors named": lambda runs: format_pass_count(runs, "permutation_correct"),
-        "Diagnosed": lambda runs: format_pass_count(runs, "diagnosed"),
-    }
-    return format_robot_table(select_rows(rows, group="physics"), formatters)
-
-
-def format_legged_table(rows: Rows) -> str:
-    """Format the walking robots' returns, and whether each report names exactly the true faults."""
-    formatters = {
-        "No translator": lambda runs: format_statistic(runs, "unadapted_baseline"),
-        "Estimated return": lambda runs: format_statistic(runs, "estimated_return"),
-        "Exact identity": lambda runs: format_pass_count(runs, "identity"),
-        "Exactly its faults named": lambda runs: format_pass_count(runs, "faults_named"),
-        "Seconds": lambda runs: format_statistic(runs, "seconds", 0),
-    }
-    return format_robot_table(rows, formatters)
-
-
-def format_timing_table(rows: Rows) -> str:
-    """Format the diagnoses of shifted rows and control rates, over all robots."""
-    formatters = {
-        "Seeds": format_seed_count,
-        "Expected diagnosis first": lambda runs: format_pass_count(runs, "diagnosed_first"),
-        "Sensor blamed": lambda runs: format_pass_count(runs, "sensor_blamed"),
-        "Aligned": format_pass_count,
-        "First diagnosis": format_first_diagnoses,
-    }
-    return format_grouped_table(select_rows(rows, group="timing"), {"case": "Target"}, formatters)
-
-
-def format_calibration_table(rows: Rows) -> str:
-    """Format the closed-loop runs. Seconds are those outside the simulator."""
-    formatters = {
-        "Seeds": format_seed_count,
-        RETURN_HEADING: format_mean_and_worst,
-        "Estimated return": lambda runs: format_statistic(runs, "estimated_return"),
-        "True map's return": lambda runs: format_statistic(runs, "true_map_return"),
-        "Aligned": format_pass_count,
-        "Steps": lambda runs: format_statistic(runs, "step_count", 0),
-        "Seconds": lambda runs: format_statistic(runs, "seconds", 0),
-        "First diagnosis": format_first_diagnoses,
-    }
-    return format_grouped_table(rows, {"case": "Target", "task": "Task"}, formatters)
-
-
-def format_hardware_table(rows: Rows) -> str:
-    """Format the errors on real recordings."""
-    formatters = {
-        "Seeds": format_seed_count,
-        "Aligned": format_pass_count,
-        ERROR_HEADING: format_sensor_errors,
-        "Sensors named": lambda runs: format_pass_count(runs, "permutation_correct"),
-        "Actuators named": lambda runs: format_pass_count(runs, "actuators_correct"),
-        "First diagnosis": format_first_diagnoses,
-    }
-    return format_grouped_table(rows, {"case": "Target"}, formatters)
+    lines = []
+    for label, runs in group_rows(labeled_rows, "label").items():
+        groups = [select_rows(runs, heading=name) for name in headings]
+        cells = [f"{format_statistic(x, column, digits)} {format_verdict(x)}" for x in groups]
+        cells += [format_statistic(runs, *arguments) for arguments in statistics.values()]
+        lines.append([label, *map(str.strip, cells)])
+    table = format_markdown_table(["Target", *headings, *statistics], lines)
+    return table + format_seed_count(rows)
 
 
 def format_validation_table(rows: Rows) -> str:
-    """Format the outcomes on difficult and on broken logs."""
-    formatters = {
-        "Seeds": format_seed_count,
-        RETURN_HEADING: format_mean_and_worst,
-        "Aligned": format_pass_count,
-        "First diagnosis": format_first_diagnoses,
-    }
-    return format_grouped_table(rows, {"task": "Task", "case": "Target"}, formatters)
-
-
-# Tables over all benchmarks.
-
-
-def pool_results(results: dict[str, Rows], include: Callable[[dict], object]) -> dict[str, Rows]:
-    """Return each benchmark's rows that satisfy `include`, if it has any, and then all of them."""
-    selected = {name: list(filter(include, rows)) for name, rows in results.items()}
-    selected["**all**"] = [row for rows in selected.values() for row in rows]
-    return {name: rows for name, rows in selected.items() if rows}
-
-
-def format_true_count(outcomes: Iterable[bool]) -> str:
-    """Format how many of `outcomes` are true."""
-    outcomes = list(outcomes)
-    return f"{sum(outcomes)} of {len(outcomes)}"
-
-
-def get_return(row: dict[str, str]) -> float:
-    """Return a run's normalized return."""
-    return float(row["normalized_return"])
-
-
-def is_aligned(row: dict[str, str]) -> bool:
-    """Return whether a run passed validation."""
-    return row["aligned"] == "True"
+    """Format the verdicts on difficult and on broken logs."""
+    groups = {}
+    for row in rows:
+        _, subject, target = row["case"].split("/")
+        kind = "broken" if target.startswith("broken") else "difficult"
+        groups.setdefault(f"{subject}, {kind}", []).append(row)
+    lines = [
+        [
+            label,
+            format_true_count(map(is_aligned, runs)),
+            format_statistic(list(filter(is_aligned, runs)), "normalized_return", statistic=min),
+        ]
+        for label, runs in groups.items()
+    ]
+    header = ["Logs", "Runs aligned", "Worst aligned return"]
+    return format_markdown_table(header, lines) + format_seed_count(rows)
 
 
 def list_closed_loop_totals(rows: Rows) -> dict[str, str]:
@@ -408,7 +231,7 @@ def list_log_totals(rows: Rows) -> dict[str, str]:
     """Return the wrong verdicts of the runs that had only logs."""
     poor_runs = [row for row in rows if get_return(row) < POOR_RETURN]
     accepted_runs = list(filter(is_aligned, poor_runs))
-    cases = group_rows(rows, "benchmark", "case", "robot").values()
+    cases = group_rows(rows, "case").values()
     good_cases = [runs for runs in cases if min(map(get_return, runs)) >= GOOD_RETURN]
     refusals = [select_rows(runs, aligned="False") for runs in good_cases]
     return {
@@ -442,81 +265,112 @@ def list_hardware_totals(rows: Rows) -> dict[str, str]:
     }
 
 
-def format_totals_table(results: dict[str, Rows]) -> str:
-    """Format how often the verdict agrees with the return, over every run of every benchmark."""
-    runs = [
-        {"benchmark": name, "case": "", "robot": ""} | row
-        for name, rows in results.items()
-        for row in rows
-        if row.get("aligned") and row.get("normalized_return")
-    ]
-    # Only a closed loop chooses its number of steps, and so records it.
+def list_report_totals(rows: Rows) -> dict[str, str]:
+    """Return how often a report is true, over the runs that have the ground truth for it."""
+
+    def format_pass_count(column: str) -> str:
+        return format_true_count(row[column] == "True" for row in rows if row.get(column))
+
+    aligned_rows = list(filter(is_aligned, rows))
+    covered_count = sum(get_column(aligned_rows, "covered_sensor_count"))
+    sensor_count = sum(get_column(aligned_rows, "sensor_count"))
+    return {
+        "sensors covered, in aligned runs": f"{covered_count:.0f} of {sensor_count:.0f}",
+        "reports that identify every scrambled sensor": format_pass_count("permutation_correct"),
+        "reports that name exactly a walking robot's faults": format_pass_count("faults_named"),
+        "reports with the expected diagnosis": format_pass_count("diagnosed"),
+        "runs that crashed": format_true_count(bool(row.get("error")) for row in rows),
+    }
+
+
+def format_totals_table(rows: Rows) -> str:
+    """Format how often the verdict and the report agree with the ground truth, over all runs."""
+    scored = [row for row in rows if row["table"] != "hardware" and row.get("normalized_return")]
+    closed_loop = [row for row in scored if row["table"].startswith("closed_loop")]
     sections = {
-        "Closed loop": list_closed_loop_totals([row for row in runs if row.get("step_count")]),
-        "From logs alone": list_log_totals([row for row in runs if not row.get("step_count")]),
-        "Real hardware": list_hardware_totals(results.get("hardware", [])),
+        "Closed loop": list_closed_loop_totals(closed_loop),
+        "Logs": list_log_totals([row for row in scored if row not in closed_loop]),
+        "Hardware": list_hardware_totals(select_rows(rows, table="hardware")),
+        "All": list_report_totals(rows),
     }
     lines = [[section, *total] for section, totals in sections.items() for total in totals.items()]
     return format_markdown_table(["Runs", "Measure", "Result"], lines)
 
 
-def format_error_bar_table(results: dict[str, Rows]) -> str:
-    """Format the reported and true errors of aligned runs, as medians of the runs' medians."""
-    lines = []
-    pooled = pool_results(results, lambda row: row.get("sensor_count") and row["aligned"] == "True")
-    for name, rows in pooled.items():
-        covered_count = sum(get_column(rows, "covered_sensor_count"))
-        sensor_count = sum(get_column(rows, "sensor_count"))
-        coverage = f"{covered_count:.0f}/{sensor_count:.0f} ({covered_count / sensor_count:.1%})"
-        reported_error = format_statistic(rows, "median_reported_error", 3, median)
-        true_error = format_statistic(rows, "median_true_error", 3, median)
-        lines.append([name, len(rows), coverage, reported_error, true_error])
-    header = ["Benchmark", "Aligned runs", "Sensors covered", "Reported error", "True error"]
-    return format_markdown_table(header, lines)
+def format_speed_table(rows: Rows) -> str:
+    """Format the measurements of speed.py."""
+    return format_markdown_table(list(rows[0]), [row.values() for row in rows])
 
 
-# For each CSV file, its tables under their names in the documentation's markers.
-BENCHMARK_TABLES = {
-    "ablation": {"ablation": format_ablation_table, "restarts": format_restarts_table},
-    "shifts": {"shifts": format_shifts_table},
-    "control": {"control": format_control_table},
-    "robots": {
-        "robots": format_linear_policy_table,
-        "baselines": format_baseline_table,
-        "mlp_policies": format_mlp_policy_table,
-        "faults": format_faults_table,
-        "physics": format_physics_table,
-        "timing": format_timing_table,
-    },
-    "legged": {"legged": format_legged_table},
-    "hardware": {"hardware": format_hardware_table},
-    "cameras": {"cameras": format_cameras_table},
-    "cameras_poster": {"cameras_poster": format_camera_poster_table},
-    "calibration": {"calibration": format_calibration_table},
-    "validation": {"validation": format_validation_table},
+NO_TRANSLATOR = {"No translator": "unadapted_baseline"}
+TRUE_MAP = {"True map": "true_map_return"}
+ESTIMATE = {"Estimated": "estimated_return"}
+SUPERVISED = {"Supervised": "supervised_baseline"}
+# The tables of runs.csv, under their names in its column `table` and in the documentation.
+RUN_TABLES = {
+    "legged": partial(format_target_table, extra_columns=NO_TRANSLATOR),
+    "closed_loop_legged": partial(format_target_table, extra_columns=NO_TRANSLATOR),
+    "robots": format_target_table,
+    "physics": partial(format_target_table, extra_columns=TRUE_MAP),
+    "linear": partial(
+        format_target_table,
+        extra_columns={"Moments": "moment_baseline", "Pairs": "paired_baseline"},
+    ),
+    "closed_loop_robots": partial(format_target_table, extra_columns=TRUE_MAP),
+    "closed_loop_control": partial(format_target_table, extra_columns=ESTIMATE, heading="Return"),
+    "cameras": partial(
+        format_target_table,
+        extra_columns=SUPERVISED | {"Poster": "poster_baseline"},
+        heading="Return",
+    ),
+    "control": format_target_table,
+    "hardware": partial(format_target_table, column="max_true_error", worst=max),
+    "shifts": partial(
+        format_target_table,
+        extra_columns={"Unadapted": "unadapted_baseline"} | SUPERVISED,
+        heading="Adapted",
+        column="reward",
+        digits=3,
+    ),
+    "validation": format_validation_table,
 }
-SUMMARY_TABLES = {"totals": format_totals_table, "error_bars": format_error_bar_table}
+# For each other table, the stem of its CSV file and its function.
+FILE_TABLES = {
+    "ablation": ("ablation", format_ablation_table),
+    "restarts": ("ablation", format_restarts_table),
+    "totals": ("runs", format_totals_table),
+    "speed": ("speed", format_speed_table),
+}
 
 
-def print_tables(path: Path) -> None:
-    """Print every table of one benchmark's CSV file."""
-    rows = read_results(path)
-    for name, format_table in BENCHMARK_TABLES[path.stem].items():
-        print(f"\n{name}\n{format_table(rows)}")
+def add_recorded_baselines(rows: Rows) -> Rows:
+    """Return `rows` with the columns of baselines.csv, each a mean over its case's seeds."""
+    baselines = group_rows(read_results(RESULTS_DIRECTORY / "baselines.csv"), "case")
+    extended_rows = []
+    for row in rows:
+        runs = baselines.get(row["case"], [])
+        columns = [name for run in runs for name in run if name.endswith(("_baseline", "_return"))]
+        means = {column: format_statistic(runs, column, 4) for column in columns}
+        extended_rows.append(row | {column: text for column, text in means.items() if text})
+    return extended_rows
+
+
+def print_tables(rows: Rows) -> None:
+    """Print the tables that have any of the runs `rows`, and then the totals."""
+    for name, runs in group_rows(add_recorded_baselines(rows), "table").items():
+        print(f"\n{name}\n{RUN_TABLES[name](runs)}")
+    print(f"\ntotals\n{format_totals_table(rows)}")
 
 
 def format_recorded_table(name: str) -> str:
     """Format the table `name` from the committed results."""
-    if name in SUMMARY_TABLES:
-        results = {
-            benchmark: list(filter(is_current, read_recorded_results(benchmark)))
-            for benchmark in BENCHMARK_TABLES
-        }
-        return SUMMARY_TABLES[name](results)
-    for benchmark, tables in BENCHMARK_TABLES.items():
-        if name in tables:
-            return tables[name](read_recorded_results(benchmark))
-    raise ValueError(f"table: found {name!r}; expected a key in BENCHMARK_TABLES or SUMMARY_TABLES")
+    if name in RUN_TABLES:
+        runs = select_rows(read_results(RESULTS_DIRECTORY / "runs.csv"), table=name)
+        rows, format_table = add_recorded_baselines(runs), RUN_TABLES[name]
+    else:
+        stem, format_table = FILE_TABLES[name]
+        rows = read_results(RESULTS_DIRECTORY / f"{stem}.csv")
+    return format_table(rows) if rows else "Not measured on this version."
 
 
 def update_tables(page: str) -> str:

@@ -10,8 +10,7 @@ import pytest
 import ablation
 from dynaae_np.poster import digits, objectives, stages
 from dynaae_np.poster.settings import Settings
-from harness import result_tables, runner
-from plots import plot_ablation
+from harness import result_tables
 
 SEED = 101
 TINY_SETTINGS = Settings(
@@ -51,13 +50,14 @@ def test_every_row_is_tabulated_and_model_is_the_first_restart(open_ablation, mo
     assert separate_run["rewards"] == [model["reward"]]
     assert restarts["restart_losses"].split()[0] == f"{separate_run['losses'][0]:.4f}"
 
-    path = runner.write_results("ablation", rows, inputs.row_cache, False)
+    path = inputs.row_cache.directory / "ablation.csv"
+    path.write_text("variant,target_actions,seed,reward\nConst,random,1,0.9\n")  # to be replaced
+    ablation.write_results(rows, path)
     results = result_tables.read_results(path)
     constant = f"{rows[0]['reward']:.3f} ± 0.000"
     table = result_tables.format_ablation_table(results)
     assert f"| Const | 0.40 ± 0 | {constant} | {constant} |" in table
-    assert result_tables.format_restarts_table(results).count("| 0/1 | 2.0 (2) |") == 2
-    plot_ablation(results, path.with_suffix(".png"))
+    assert result_tables.format_restarts_table(results).count("| 0 of 1 | 2.0 | 2 |") == 2
     assert path.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -1,3 +1,4 @@
+import os
 from functools import partial
 
 import numpy as np
@@ -5,10 +6,9 @@ import pytest
 
 import dynaae_np as dynaae
 from dynaae_np.mappings import ColumnMap
-from harness import metrics, result_tables, runner
-from harness.result_cache import ResultCache
-
-CASES = ["mass low", "mass high", "delay"]
+from harness import metrics, regression, result_tables, runner
+from harness.result_cache import TRAINING_CODE, ResultCache
+from harness.scheduler import Run, execute_groups
 
 
 def test_result_cache_is_keyed_by_dependencies(tmp_path):
@@ -33,32 +33,76 @@ def test_cached_arrays_keep_their_order(tmp_path):
     )
 
 
-def test_case_patterns_select_cases_in_definition_order():
-    parser = runner.build_case_parser("", CASES, [0])
-    assert parser.parse_args(["--cases", "delay", "mass*"]).cases == CASES
-    assert parser.parse_args(["--cases", "*high"]).cases == ["mass high"]
-    with pytest.raises(SystemExit):
-        parser.parse_args(["--cases", "gear*"])
+def test_training_code_exists():
+    assert [path for path in TRAINING_CODE if not path.exists()] == []
 
 
-def test_finished_runs_are_written_in_order_without_tuning_seeds(tmp_path):
+def test_crashes_count_as_failed_runs_and_finished_runs_are_not_repeated(tmp_path, capfd):
+    functions = {
+        "a/b/raises": partial(int, "x"),
+        "a/b/exits": partial(os._exit, 7),
+        "a/b/passes": partial(dict, normalized_return=0.9),
+    }
+    runs = [Run({"case": case, "seed": 100}, function) for case, function in functions.items()]
+    rows = execute_groups([runs], ResultCache(tmp_path), 1)
+    assert [row["normalized_return"] for row in rows] == [0, 0, 0.9]
+    assert "ValueError" in rows[0]["error"]
+    assert "exit code 7" in rows[1]["error"]
+    assert len(capfd.readouterr().out.splitlines()) == 3
+    assert execute_groups([runs], ResultCache(tmp_path), 1) == rows
+    assert capfd.readouterr().out == ""
+
+
+def test_tuning_seeds_are_neither_recorded_nor_mixed_with_reported_seeds(tmp_path):
     cache = ResultCache(tmp_path)
-    for case, seed in [("delay", 1), ("delay", 0), ("mass low", 100), ("mass low", 2)]:
-        cache.get_or_compute_row({"case": case, "seed": seed}, dict)
-    options = runner.build_case_parser("", CASES, [0]).parse_args(["--cases"])
-    path = runner.run_benchmark("test", options, cache, print, [()], {"case": CASES})
-    assert path.read_text().splitlines() == ["case,seed", "mass low,2", "delay,0", "delay,1"]
+    for seed in (1, 100):
+        cache.get_or_compute_row({"seed": seed}, dict)
+    assert runner.read_finished_rows(cache, [0]) == [{"seed": 1}]
+    assert runner.read_finished_rows(cache, [101]) == [{"seed": 100}]
+    for seeds, record in ([100], True), ([1, 100], False):
+        with pytest.raises(ValueError, match="--seeds"):
+            runner.validate_seeds(seeds, record)
 
 
-def test_recording_replaces_the_cases_that_ran_and_keeps_the_others(tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "RESULTS_DIRECTORY", tmp_path)
-    (tmp_path / "test.csv").write_text("case,seed,reward\nremoved,1,1\nmass low,1,2\ndelay,1,3\n")
-    cache = ResultCache.open(tmp_path, "test")
-    cache.get_or_compute_row({"case": "mass low", "seed": 2}, lambda: {"reward": 4})
-    options = runner.build_case_parser("", CASES, [0]).parse_args(["--record", "--cases"])
-    path = runner.run_benchmark("test", options, cache, print, [], {"case": CASES})
-    expected = ["case,seed,reward,cache", f"mass low,2,4,{cache.directory.name}", "delay,1,3,"]
-    assert path.read_text().splitlines() == expected
+@pytest.mark.parametrize(
+    ("reference", "row", "expected"),
+    [
+        ({"normalized_return": "0.9"}, {"normalized_return": 0.885}, False),
+        ({"normalized_return": "0.9"}, {"normalized_return": 0.875}, True),
+        ({"normalized_return": "0.9"}, {"normalized_return": np.nan}, True),
+        ({"normalized_return": "0.9"}, {"normalized_return": 1.0, "aligned": False}, True),
+        ({"normalized_return": "0.0"}, {"normalized_return": 0.0, "error": "KeyError()"}, True),
+        ({"reward": "0.98", "normalized_return": "1"}, {"reward": 0.978}, False),
+        ({"reward": "0.98", "normalized_return": "1"}, {"reward": 0.976}, True),
+        ({"reward": "", "max_true_error": "0.05"}, {"max_true_error": 0.01}, False),
+        ({"reward": "", "max_true_error": "0.05"}, {"max_true_error": 0.08}, True),
+        ({"case": "another"}, {"normalized_return": 1.0}, True),
+    ],
+)
+def test_regression_is_a_worse_result_another_verdict_or_no_reference(reference, row, expected):
+    rows = [{"case": "a", "aligned": True} | row]
+    references = [{"case": "a", "aligned": "True"} | reference]
+    assert bool(regression.list_regressions(rows, references)) is expected
+
+
+def test_target_table_has_means_verdicts_the_worst_run_and_the_seed_count():
+    columns = ["case", "normalized_return", "aligned", "error"]
+    cells = [
+        ("robots/Hopper/delay", "1.0", "True", ""),
+        ("robots/Hopper/delay", "0.5", "False", ""),
+        ("robots/Ant/delay", "0.9", "False", ""),
+        ("robots/Ant/noise", "1.0", "True", ""),
+        ("robots/Ant/noise", "0.0", "False", "KeyError()"),
+    ]
+    table = result_tables.format_target_table([dict(zip(columns, x, strict=True)) for x in cells])
+    assert table.splitlines() == [
+        "| Target | Hopper | Ant | Worst run |",
+        "| --- | --- | --- | --- |",
+        "| delay | 0.75 sometimes refused | 0.90 refused | 0.50 |",
+        "| noise |  | 0.50 crashed | 0.00 |",
+        "",
+        "Seeds for each case: 1 to 2.",
+    ]
 
 
 def test_cached_log_keeps_its_names_rewards_terminations_and_episodes(tmp_path):
@@ -137,22 +181,23 @@ def test_identity_is_exact_in_both_maps(sensor_gain, actuator_gain, expected):
     assert metrics.is_identity(translator, log) is expected
 
 
-def compute_totals(columns, cells):
-    rows = [dict(zip(columns, row, strict=True)) for row in cells]
-    table = result_tables.format_totals_table({"test": rows})
+def compute_totals(table_name, columns, cells):
+    rows = [{"table": table_name} | dict(zip(columns, row, strict=True)) for row in cells]
+    table = result_tables.format_totals_table(rows)
     return [line.split("|")[3].strip() for line in table.splitlines()[2:]]
 
 
 def test_closed_loop_totals_count_a_missing_estimate_as_a_miss():
-    columns = ["step_count", "normalized_return", "aligned"]
+    columns = ["normalized_return", "aligned"]
     columns += ["estimated_return", "estimated_return_low", "estimated_return_high"]
     cells = [
-        ("5000", "1.0", "True", "0.98", "0.9", "1.02"),
-        ("5000", "0.96", "False", "0.9", "0.85", "0.95"),
-        ("5000", "0.6", "True", "0.9", "0.8", "1.0"),
-        ("5000", "0.1", "False", "", "", ""),
+        ("1.0", "True", "0.98", "0.9", "1.02"),
+        ("0.96", "False", "0.9", "0.85", "0.95"),
+        ("0.6", "True", "0.9", "0.8", "1.0"),
+        ("0.1", "False", "", "", ""),
     ]
-    assert compute_totals(columns, cells)[:5] == ["0.060", "2 of 4", "1 of 4", "1 of 2", "1 of 2"]
+    totals = compute_totals("closed_loop_robots", columns, cells)
+    assert totals[:5] == ["0.060", "2 of 4", "1 of 4", "1 of 2", "1 of 2"]
 
 
 def test_log_totals_use_the_plain_return_and_judge_cases_over_all_seeds():
@@ -166,7 +211,7 @@ def test_log_totals_use_the_plain_return_and_judge_cases_over_all_seeds():
         ("mirrored", "0.96", "", "True", "False", ""),
         ("right", "1.0", "", "True", "False", ""),
     ]
-    assert compute_totals(columns, cells)[5:9] == ["2 of 2", "1 of 2", "1 of 2", "1 of 1"]
+    assert compute_totals("robots", columns, cells)[5:9] == ["2 of 2", "1 of 2", "1 of 2", "1 of 1"]
 
 
 @pytest.mark.parametrize("page", result_tables.DOCUMENTATION_PAGES, ids=lambda page: page.name)

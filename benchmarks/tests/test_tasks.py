@@ -21,11 +21,6 @@ def robots():
     return importlib.import_module("tasks.robots")
 
 
-@pytest.mark.parametrize("script", ["cameras", "control", "hardware", "shifts", "validation"])
-def test_case_names_are_valid_file_names(script):
-    assert not set("/\\*?") & set("".join(importlib.import_module(script).CASES))
-
-
 def test_observed_transitions_share_noise_and_restart_the_clock():
     states = CoupledPendulums(5).collect_states(2 * EPISODE_LENGTH)
     sensors = SensorModel(SensorKind.EXTRAS, states.observations, 0)
