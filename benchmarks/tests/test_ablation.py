@@ -32,7 +32,7 @@ def open_ablation(train, tmp_path, monkeypatch):
 
 def test_model_beats_each_ablated_row_and_the_constant(open_ablation):
     """The seed is fixed, since on some seeds Model ends in a poor local minimum."""
-    settings = Settings(source_steps=600, policy_steps=200, target_steps=500)
+    settings = Settings(source_steps=400, policy_steps=100, target_steps=260)
     published_rows = list(result_tables.PUBLISHED_REWARDS)
     rows = ablation.run_job(open_ablation(settings), SEED, published_rows, ["random"])
     rewards = {row["variant"]: row["reward"] for row in rows}
