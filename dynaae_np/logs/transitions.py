@@ -20,7 +20,6 @@ from dynaae_np.logs.arrays import (
 )
 from dynaae_np.logs.episodes import count_steps, infer_episodes, split_at_gaps
 from dynaae_np.logs.names import (
-    NamePatterns,
     SensorNames,
     convert_names,
     flatten_named_columns,
@@ -29,6 +28,7 @@ from dynaae_np.logs.names import (
     select_columns_by_name,
     validate_unique_names,
 )
+from dynaae_np.logs.patterns import NamePatterns
 from dynaae_np.logs.recording import FIELDS, STEP_FIELDS, Recording
 from dynaae_np.types import Array, FilePath
 

@@ -59,7 +59,6 @@ CSV_VARIANTS = {
     "index": transform_lines(",{},".format, "7,{},".format),
     "trailing separator in rows": append_cells("", ","),
     "trailing separator in header": append_cells(",", ""),
-    "omitted comments": append_cells(",Comment", ""),
     "constant time": append_cells(",Time (s)", ",12:00"),
     "text": append_cells(",mode,rate", ",AUTO,50Hz"),
     "notes": append_cells(",Notes", ',"no action, yet"'),

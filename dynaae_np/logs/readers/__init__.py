@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from dynaae_np.logs.names import NamePatterns
+from dynaae_np.logs.patterns import NamePatterns
 from dynaae_np.logs.readers.array_files import read_hdf5, read_npz
 from dynaae_np.logs.readers.lerobot import read_lerobot
 from dynaae_np.logs.readers.parquet import read_arrow_table, read_parquet
@@ -41,7 +41,7 @@ def read_recording(
             return read_hdf5(path, actions, sensors)
         case ".parquet" | ".pq":
             return read_parquet(path, actions, sensors, paired)
-        case ".csv" | ".tsv" | ".txt" | ".dat" | ".lvm" | ".gz":
+        case ".csv" | ".tsv" | ".txt" | ".dat" | ".gz":
             return read_text_table(path, actions, sensors, paired)
     raise ValueError(
         "expected .npz, .csv, .tsv, .txt, .gz, .parquet, .h5, .hdf5 or a LeRobot directory. A "

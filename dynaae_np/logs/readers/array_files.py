@@ -12,7 +12,8 @@ import numpy as np
 
 from dynaae_np.files import open_array_file, validate_array_size
 from dynaae_np.logs.arrays import validate_equal_lengths
-from dynaae_np.logs.names import NamePatterns, convert_names
+from dynaae_np.logs.names import convert_names
+from dynaae_np.logs.patterns import NamePatterns
 from dynaae_np.logs.readers.fields import Group, Selection, read_fields, select_fields
 from dynaae_np.logs.readers.step_axes import count_step_axes, flatten_step_axes
 from dynaae_np.logs.readers.trajectories import read_episodes

@@ -11,15 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dynaae_np.logs.arrays import validate_equal_lengths
-from dynaae_np.logs.names import (
-    NamePatterns,
-    SensorNames,
-    format_element_names,
-    format_names,
-    match_pattern,
-    match_patterns,
-    split_patterns,
-)
+from dynaae_np.logs.names import SensorNames, format_element_names, format_names
+from dynaae_np.logs.patterns import NamePatterns, match_pattern, match_patterns, split_patterns
 from dynaae_np.logs.recording import FIELDS, Recording
 from dynaae_np.types import Array
 

@@ -11,13 +11,11 @@ import numpy as np
 
 from dynaae_np.logs.names import (
     LEROBOT_STATE_KEYS,
-    NamePatterns,
     SensorNames,
     format_element_names,
-    match_pattern,
     select_columns_by_name,
-    split_patterns,
 )
+from dynaae_np.logs.patterns import NamePatterns, is_selected
 from dynaae_np.logs.readers.parquet import convert_arrow_table, read_parquet_files
 from dynaae_np.logs.recording import Recording
 from dynaae_np.logs.tables import Role, convert_table, infer_name_hint
@@ -64,14 +62,12 @@ def read_lerobot(
     actions = actions or [key for key in action_keys if key in ("action", "actions")] or action_keys
 
     element_names = _name_elements(features, state_keys) | _name_elements(features, action_keys)
-    patterns = [*split_patterns(sensors, keys), *split_patterns(actions, keys)]
-    patterns += [pattern.partition("[")[0] for pattern in patterns]
     # `next.done` may mark success and `timestamp` may jitter; the two indices say all that matters.
     column_names = ["episode_index", "frame_index"]
     for key in keys:
         names = [key, *element_names.get(key, ())]
-        is_selected = any(match_pattern(pattern, names) for pattern in patterns)
-        if (is_selected or infer_name_hint(key).role is Role.REWARD) and key not in column_names:
+        is_needed = is_selected(sensors, names) or is_selected(actions, names)
+        if (is_needed or infer_name_hint(key).role is Role.REWARD) and key not in column_names:
             column_names.append(key)
     columns = convert_arrow_table(read_parquet_files(data_paths, column_names))
     for key, names in element_names.items():

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from dynaae_np.files import validate_array_size
-from dynaae_np.logs.names import NamePatterns, format_element_names, match_pattern, split_patterns
+from dynaae_np.logs.names import format_element_names
+from dynaae_np.logs.patterns import NamePatterns, is_selected
 from dynaae_np.logs.readers.cells import ColumnParser
 from dynaae_np.logs.recording import Recording
 from dynaae_np.logs.tables import Column, ColumnType, Role, convert_table, infer_name_hint
@@ -19,7 +20,8 @@ def read_parquet(
 ) -> Recording:
     """Read one Parquet file as a table."""
     schema = _import_pyarrow().parquet.read_schema(path)
-    column_names = _find_needed_columns(schema, actions, sensors)
+    unneeded_names = _find_unneeded_columns(schema, actions, sensors)
+    column_names = [name for name in schema.names if name not in unneeded_names]
     columns = convert_arrow_table(read_parquet_files([path], column_names))
     return convert_table(columns, actions, sensors, paired)
 
@@ -32,34 +34,29 @@ def read_arrow_table(
         arrow_table = _import_pyarrow().table(table)
     except TypeError as error:
         raise ValueError(f"expected a path or a table ({error})") from None
-    if column_names := _find_needed_columns(arrow_table.schema, actions, sensors):
-        arrow_table = arrow_table.select(column_names)
+    arrow_table = arrow_table.drop_columns(
+        _find_unneeded_columns(arrow_table.schema, actions, sensors)
+    )
     return convert_table(convert_arrow_table(arrow_table), actions, sensors, paired)
 
 
-def read_parquet_files(paths: Sequence[Path], column_names: list[str] | None = None) -> Any:
-    """Read files into one Arrow table, after validating their total size from their metadata.
-
-    Args:
-        paths: Files with the same columns.
-        column_names: The columns to read; all if None.
-    """
+def read_parquet_files(paths: Sequence[Path], column_names: list[str]) -> Any:
+    """Read some columns of files into one Arrow table, after validating its size from metadata."""
     pyarrow = _import_pyarrow()
+    prefixes = tuple(f"{name}." for name in column_names)
     all_metadata = [pyarrow.parquet.read_metadata(path) for path in paths]
-    row_count = sum(metadata.num_rows for metadata in all_metadata)
     value_counts: Counter[str] = Counter()
     byte_count = 0
     text_names = set()
     for metadata in all_metadata:
         for row_group in map(metadata.row_group, range(metadata.num_row_groups)):
             for chunk in map(row_group.column, range(row_group.num_columns)):
-                name = chunk.path_in_schema
-                if column_names is not None and not _is_within(name, column_names):
-                    continue
-                value_counts[name] += chunk.num_values
-                byte_count += max(8 * chunk.num_values, chunk.total_uncompressed_size)
-                if chunk.physical_type == "BYTE_ARRAY":
-                    text_names.add(name)
+                if f"{chunk.path_in_schema}.".startswith(prefixes):
+                    value_counts[chunk.path_in_schema] += chunk.num_values
+                    byte_count += max(8 * chunk.num_values, chunk.total_uncompressed_size)
+                    if chunk.physical_type == "BYTE_ARRAY":
+                        text_names.add(chunk.path_in_schema)
+    row_count = sum(metadata.num_rows for metadata in all_metadata)
     row_size = max(value_counts.values(), default=0) // max(row_count, 1)
     validate_array_size("table", row_count, row_size, byte_count)
 
@@ -91,23 +88,15 @@ def _import_pyarrow() -> Any:
     return pyarrow
 
 
-def _find_needed_columns(
-    schema: Any, actions: NamePatterns, sensors: NamePatterns
-) -> list[str] | None:
-    """Return all but the unselected lists of lists, such as images; None if there are none."""
-    patterns = [*split_patterns(sensors, schema.names), *split_patterns(actions, schema.names)]
-    omitted_names = [
+def _find_unneeded_columns(schema: Any, actions: NamePatterns, sensors: NamePatterns) -> list[str]:
+    """Return the lists of lists, such as images, that `sensors` omits."""
+    return [
         field.name
         for field in schema
         if sensors and hasattr(getattr(field.type, "value_type", None), "value_field")
         if infer_name_hint(field.name).role is Role.SENSOR
-        if not any(match_pattern(each.partition("[")[0], [field.name]) for each in patterns)
+        if not is_selected(sensors, [field.name]) and not is_selected(actions, [field.name])
     ]
-    return [name for name in schema.names if name not in omitted_names] if omitted_names else None
-
-
-def _is_within(path_in_schema: str, column_names: list[str]) -> bool:
-    return any(f"{path_in_schema}.".startswith(f"{name}.") for name in column_names)
 
 
 def _convert_array(name: str, array: Any) -> Iterator[Column]:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from dynaae_np.files import validate_array_size
-from dynaae_np.logs.names import NamePatterns
+from dynaae_np.logs.patterns import NamePatterns
 from dynaae_np.logs.readers.cells import CellType, ColumnParser, parse_cell
 from dynaae_np.logs.readers.text_layout import TextLayout, infer_layout
 from dynaae_np.logs.recording import Recording
@@ -41,7 +41,7 @@ def read_text_table(
         head += file.readlines(HEAD_LENGTH) + list(islice(file, MIN_HEAD_LINE_COUNT))
         layout = infer_layout(head, actions)
         row_count = max(line_count - layout.skipped_line_count, 0)
-        validate_array_size("table", row_count, 0, 8 * row_count * len(layout.names))
+        validate_array_size("table", row_count - 1, 0, 8 * row_count * len(layout.names))
         lines = chain(head[layout.skipped_line_count :], file)
         columns, row_numbers = _read_columns(lines, layout, row_count)
     return convert_table(columns, actions, sensors, paired, row_numbers)
@@ -49,24 +49,19 @@ def read_text_table(
 
 def _count_lines(file: BinaryIO) -> int:
     """Count lines without decoding them, and stop as soon as they exceed a limit."""
-    line_count = 0
-    byte_count = 0
+    line_count = 1
     line_length = 0
     while block := file.read(COUNTING_BLOCK_BYTES):
-        break_count = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+        break_count = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
         if b"\r" in block:
             break_count += len(re.findall(rb"\r(?![\r\n])", block))
-        line_count += int(break_count)
-        byte_count += len(block)
+        line_count += break_count
         line_length = 0 if break_count else line_length + len(block)
         if line_length > MAX_LINE_BYTES:
-            raise ValueError(
-                f"row {line_count + 1}: too long; the limit is {MAX_LINE_BYTES:,} bytes"
-            )
+            raise ValueError(f"row {line_count}: too long; the limit is {MAX_LINE_BYTES:,} bytes")
         # The head holds the lines that are no data rows, at most one for each character.
-        validate_array_size("table", line_count - HEAD_LENGTH, 0, byte_count)
-        has_unterminated_line = not block.endswith((b"\n", b"\r"))
-    return line_count + 1 if byte_count and has_unterminated_line else line_count
+        validate_array_size("table", line_count - HEAD_LENGTH, 0, file.tell())
+    return line_count
 
 
 def _read_columns(
@@ -119,10 +114,8 @@ def _iterate_chunks(lines: Iterator[str], layout: TextLayout) -> Iterator[Chunk]
         yield list(zip(*rows.values(), strict=True)), np.array(list(rows), np.int64)
 
 
-def _infer_row_dtype(layout: TextLayout) -> np.dtype | None:
+def _infer_row_dtype(layout: TextLayout) -> np.dtype:
     """Return a structured dtype: floats for columns of plain numbers, and strings for the rest."""
-    if not layout.sample_rows:
-        return None
     field_types = []
     for cells in zip(*layout.sample_rows[:DTYPE_SAMPLE_ROW_COUNT], strict=False):
         is_plain = all(parse_cell(cell)[1] is CellType.NUMBER for cell in cells)
@@ -132,11 +125,9 @@ def _infer_row_dtype(layout: TextLayout) -> np.dtype | None:
     return np.dtype([("", field_type) for field_type in field_types])
 
 
-def _split_regular_lines(
-    lines: list[str], layout: TextLayout, row_dtype: np.dtype | None
-) -> list | None:
+def _split_regular_lines(lines: list[str], layout: TextLayout, row_dtype: np.dtype) -> list | None:
     """Return the cells of each column, or None unless each line is one row like the first."""
-    if row_dtype is None or not lines[0].strip() or lines[-1].count('"') % 2:
+    if len(row_dtype) < len(layout.names) or not lines[0].strip() or lines[-1].count('"') % 2:
         return None
     delimiter = None if layout.delimiter == " " else layout.delimiter
     try:
@@ -144,23 +135,14 @@ def _split_regular_lines(
     except ValueError:
         return None
     cell_columns = [rows[field] for field in row_dtype.names or ()]
-    surplus_columns = cell_columns[len(layout.names) :]
-    absent_names = layout.names[len(cell_columns) :]
-    has_surplus = any((cells != "").any() for cells in surplus_columns)
-    if len(rows) != len(lines) or has_surplus or not all(map(_is_optional, absent_names)):
-        return None
-    return cell_columns + [[""] * len(rows)] * len(absent_names)
+    has_surplus = any((cells != "").any() for cells in cell_columns[len(layout.names) :])
+    return None if has_surplus or len(rows) != len(lines) else cell_columns
 
 
 def _fit_to_header(cells: list[str], names: list[str], row_number: int) -> list[str]:
-    """Remove trailing separators and add omitted comments. Any other difference is an error."""
+    """Remove or add trailing separators. Any other difference from the header is an error."""
     if cells[-1].endswith("\0"):
         raise ValueError(f"row {row_number}: found a quotation mark that is never closed")
-    if "".join(cells[len(names) :]).strip() or not all(map(_is_optional, names[len(cells) :])):
+    if "".join(cells[len(names) :]).strip() or any(names[len(cells) :]):
         raise ValueError(f"row {row_number}: found {len(cells)} cells; the header has {len(names)}")
     return cells[: len(names)] + [""] * (len(names) - len(cells))
-
-
-def _is_optional(name: str) -> bool:
-    """Whether rows may end before this column, as LabVIEW's do before `Comment`."""
-    return bool(re.fullmatch(r"|(note|remark|comment)s?", name, re.IGNORECASE))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median_low
 from typing import NamedTuple
 
-from dynaae_np.logs.names import NamePatterns, match_pattern, split_patterns
+from dynaae_np.logs.patterns import NamePatterns, match_pattern, split_patterns
 from dynaae_np.logs.readers.cells import CellType, parse_cell
 from dynaae_np.logs.tables import Role, infer_name_hint
 

@@ -14,7 +14,8 @@ from dynaae_np.logs.arrays import (
     convert_to_array,
     validate_equal_lengths,
 )
-from dynaae_np.logs.names import NamePatterns, has_named_columns, iterate_leaves
+from dynaae_np.logs.names import has_named_columns, iterate_leaves
+from dynaae_np.logs.patterns import NamePatterns
 from dynaae_np.logs.readers.fields import (
     Group,
     Selection,

@@ -6,7 +6,7 @@ import numpy as np
 
 from dynaae_np.files import validate_array_size
 from dynaae_np.logs.actions import MAX_DISCRETE_ACTIONS
-from dynaae_np.logs.names import NamePatterns
+from dynaae_np.logs.patterns import NamePatterns
 from dynaae_np.logs.recording import Recording, infer_terminated
 from dynaae_np.logs.tables import timing
 from dynaae_np.logs.tables.columns import Column, ColumnType

@@ -3,13 +3,8 @@
 import re
 from collections.abc import Callable
 
-from dynaae_np.logs.names import (
-    NamePatterns,
-    format_names,
-    match_patterns,
-    normalize_name,
-    split_patterns,
-)
+from dynaae_np.logs.names import format_names, normalize_name
+from dynaae_np.logs.patterns import NamePatterns, match_patterns, split_patterns
 from dynaae_np.logs.tables.columns import Column
 from dynaae_np.logs.tables.name_hints import Role, Strength, join_words
 from dynaae_np.logs.tables.roles import Finding, RoleClassifier, find_time_order
