@@ -303,3 +303,23 @@ def test_unmarked_time_limit_is_detected_by_returns_to_the_start(tmp_path, rng):
 def test_heavy_tailed_increments_are_no_time_limit(tmp_path, rng):
     rows = np.cumsum(rng.standard_t(2, (5000, 3)), axis=0)
     assert len(save_and_load(tmp_path, obs=rows, acts=rows, terminals=np.zeros(5000))) == 4999
+
+
+@pytest.mark.parametrize("kind", ["fast system", "rendered images"])
+def test_reset_after_its_flag_is_dropped(tmp_path, rng, kind):
+    steps = np.arange(600) % 30
+    if kind == "fast system":  # steps are as large as resets
+        rows = rng.standard_normal((600, 10)) * np.where(steps == 0, 0.05, 1)[:, None]
+    else:  # most pixels are constant in every step
+        rows = np.uint8(np.abs(np.arange(64) - steps[:, None] - 10) < 8).reshape(600, 8, 8)
+    log = save_and_load(tmp_path, obs=rows, acts=steps, dones=steps == 28)
+    assert log.actions.tolist() == steps[steps < 28].tolist()
+
+
+def test_columns_are_selected_beside_two_step_axes(tmp_path):
+    rows = make_counter_trajectories(3, 9).swapaxes(0, 1)
+    arrays = {"obs/q": rows, "obs/v": -rows, "acts": rows / 8, "dones": np.zeros((10, 3))}
+    np.savez(tmp_path / "log.npz", **arrays)
+    log = Transitions.load(tmp_path / "log.npz", sensors="q[0],v[1]")
+    assert log.names == ("q[0]", "v[1]")
+    assert_consecutive_transitions(log, 27)

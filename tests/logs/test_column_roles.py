@@ -38,6 +38,7 @@ def assert_consecutive_transitions(log, expected_count):
         ("created|Date", pd.date_range("2026-01-01", periods=120, freq="s"), "clock"),
         ("created", pd.date_range("2026-01-01", periods=120, freq="s").astype(str), "clock"),
         ("field.header.seq|frame_index|Sample #|msg_count|id|k|loopIteration", ROWS, "counter"),
+        ("packet_id", ROWS, "counter"),
         ("sample_id|step", STEPS, "counter"),
         ("Episode #|traj_id|EpisodeIndex|run|meta.episode", EPISODES, "episode"),
         ("trial|file", np.array(["b", "a", "c"])[EPISODES], "episode"),
@@ -207,3 +208,11 @@ def test_action_name_that_moves_no_sensor_raises_value_error_until_it_is_settled
     assert len(Transitions.load(columns, actions="action*").action_names) == 3
     log = Transitions.load(columns, sensors="x,y,action_cam_tilt")
     assert log.action_names == ("action_left", "action_right")
+
+
+def test_new_command_is_no_reset():
+    columns, steps = simulate_columns()
+    is_reached = np.arange(300) % 70 == 20
+    goals = np.random.default_rng(101).uniform(-3, 3, (6, 2))[np.cumsum(np.roll(is_reached, 1))]
+    columns |= {"step": steps, "reached": is_reached, "goal_x": goals[:, 0], "goal_y": goals[:, 1]}
+    assert Transitions.load(columns).names == ("x", "y", "reached", "goal_x", "goal_y")

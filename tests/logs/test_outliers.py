@@ -34,11 +34,11 @@ def test_train_is_invariant_to_outlier_rows():
     assert "source: 3. Outlier rows dropped from the demonstrations: 3." in agent.report.verdict
 
 
-def test_target_outliers_are_dropped_and_counted(small_agent):
+def test_target_outliers_are_dropped_and_counted():
     clean, target = make_outlier_datasets(make_skewed_system(1, lambda x: x @ MIXING, 100)[0], 1)
-    np.testing.assert_equal(vars(prepare_datasets("target", target)[0][0]), vars(clean))
-    with pytest.raises(dynaae.AlignmentError, match="dropped from the target: 1."):  # too short
-        dynaae.adapt(small_agent, target)
+    (screened,), message = prepare_datasets("target", target)
+    np.testing.assert_equal(vars(screened), vars(clean))
+    assert message == " Outlier rows dropped from the target: 1."
 
 
 @pytest.mark.parametrize(("continuous", "expected_count"), [(True, 2999), (False, 3000)])

@@ -166,14 +166,16 @@ def _select_columns(
     """Select among the columns of the arrays whose rows have `shapes`; all without `patterns`."""
     keys = list(shapes)
     is_single_array = len(keys) == 1 and "/" not in keys[0]
-    names = stored_names if is_single_array and get_field(keys[0]) == field else ()
-    if is_single_array and not patterns:
-        return Selection(keys, None, names or None)
-    names = names or tuple(
+    own_names = (stored_names or None) if is_single_array and get_field(keys[0]) == field else None
+    if is_single_array and not patterns:  # naming each pixel of an image would be slow
+        return Selection(keys, None, own_names)
+    names = own_names or tuple(
         name for key in keys for name in format_element_names(_get_label(key), shapes[key])
     )
     matches = match_patterns(ARGUMENTS[field], patterns or "*", names)
     indices = list(dict.fromkeys(index for match in matches for index in match))
+    if is_single_array and indices == list(range(len(names))):
+        return Selection(keys, None, own_names)
     return Selection(keys, indices, tuple(names[index] for index in indices))
 
 

@@ -86,7 +86,8 @@ HINT_PATTERNS = {
         (Role.EPISODE, f"({GROUP_WORDS})_?(ids?|uu?id)"),
     ],
     Strength.WEAK: [
-        (Role.UNUSED, f"{OUTCOME_WORDS}|values?|discount|dt|delta_time|fps|(note|comment)s?"),
+        (Role.UNUSED, f"{OUTCOME_WORDS}|values?|discount|dt|delta_time|fps"),
+        (Role.UNUSED, "(note|remark|comment)s?"),
         (Role.UNUSED, "next_.*|actions?_(values?|probability|mean|mu|noise|raw|clipped)(_[0-9]+)?"),
         (Role.ACTION, "action.*"),
         (Role.COUNTER, f"{UNNAMED_PATTERN}|{ROW_NUMBER_WORDS}|id|[ikn]"),
@@ -122,6 +123,7 @@ def infer_name_hint(name: str) -> NameHint:
 
 def join_words(name: str) -> str:
     """Join a name's words and numbers by underscores, in lower case and without a unit."""
+    name = re.sub(r"\x1b\[[\d;]*m", "", name)  # colours, in a table captured from a terminal
     name = re.sub(r"(?<=.)[(\[][^\d)\]][^)\]]*[)\]]\s*$", "", name)
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
     name = re.sub(r"#\s*$", " number", name)

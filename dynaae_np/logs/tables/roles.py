@@ -42,13 +42,11 @@ def find_time_order(columns: list[Column], table: list[Column]) -> Array | slice
             if is_cyclic and is_interleaved(table, label_count):  # which proves any name
                 column.hint = NameHint(Role.EPISODE, Strength.STRONG)
         role, strength = column.hint
-        if strength > Strength.PARTIAL and role in TIME_ROLES:
+        if strength is Strength.PARTIAL:
+            continue
+        if role in TIME_ROLES:
             time_columns.append(column)
-        elif (
-            strength > Strength.PARTIAL
-            and role in MARKER_ROLES
-            and _is_marker(column, *column.hint)
-        ):
+        elif role in MARKER_ROLES and _is_marker(column, role, strength):
             is_last |= column.mark_episode_ends(role)
             labels += [column] if role is Role.EPISODE else []
     return find_row_order(labels, time_columns, is_last)
@@ -93,14 +91,19 @@ class RoleClassifier:
             return Finding(Role.UNUSED if column.error else role)
         if role is Role.UNUSED or (role is Role.ACTION and strength > Strength.PARTIAL):
             return Finding(Role.UNUSED, is_strong or column.is_text or (values == values[0]).all())
-        if role in TIME_ROLES:
-            return self._classify_time(column)
-        if role not in MARKER_ROLES or not _is_marker(column, role, strength):
-            return Finding(Role.UNUSED, False) if is_strong else None
+        if role in MARKER_ROLES and _is_marker(column, role, strength):
+            return self._classify_marker(column)
+        if role in TIME_ROLES or (role is Role.EPISODE and not is_strong and not column.is_text):
+            return self._classify_time(column)  # `packet_id` may count the rows
+        return Finding(Role.UNUSED, False) if is_strong else None
+
+    def _classify_marker(self, column: Column) -> Finding | None:
+        """Classify a column that has the name and the values of an episode label or a flag."""
+        role, strength = column.hint
         if strength > Strength.PARTIAL or column.is_text:
             return Finding(role)
         if role is Role.EPISODE:  # `goal_index` may change with the episode, and be a sensor
-            return Finding(role, False) if (values != values[0]).any() else None
+            return Finding(role, False) if column.mark_episode_ends(role).any() else None
         for role in FLAG_ROLES:  # `was_reset` may precede or follow the resets
             if self._shows_resets(column, column.mark_episode_ends(role)):
                 return Finding(role)
@@ -108,8 +111,8 @@ class RoleClassifier:
 
     def _classify_time(self, column: Column) -> Finding | None:
         """Classify a column whose name suggests a clock or a counter."""
-        role, strength = column.hint
-        role = role if column.is_whole else Role.CLOCK
+        named_role, strength = column.hint
+        role = Role.COUNTER if column.is_whole and named_role is not Role.CLOCK else Role.CLOCK
         increments = timing.compute_increments(column.values, self.is_last)
         is_unnamed = column.has_name(UNNAMED_PATTERN)
         is_row_number = is_unnamed or (column.has_name(ROW_NUMBER_WORDS) and column.is_whole)
@@ -134,7 +137,7 @@ class RoleClassifier:
             return Finding(role if timing.is_rising(increments) else Role.UNUSED, False)
         if role is Role.COUNTER:  # an encoder at a constant speed is as steady
             return Finding(role, False) if timing.is_steady(increments) else None
-        is_temperature = column.hint.role is Role.COUNTER and self.has_clock
+        is_temperature = named_role is not Role.CLOCK and self.has_clock
         is_doubtful = _is_monotonic(increments) and not is_temperature
         return Finding(role, False) if is_doubtful else None
 
