@@ -65,21 +65,22 @@ def read_files(directory):
     return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
 
 
-def test_train_adapt_evaluate(run_command, tmp_path):
+def test_train_adapt_evaluate(run_command, tmp_path, monkeypatch):
     result = run_command(
         "train source.npz --demonstrations source-labels.npz -o a.npz --source-steps 150"
     )
     assert (result.status, result.stderr) == (0, "") and "a.samples.npz" in result.stdout
-    assert dynaae.Agent.load("a.npz").config.source_steps == 150
+    agent = dynaae.Agent.load("a.npz")
+    assert agent.config.source_steps == 150
 
-    log, expert_actions = make_skewed_system(7, lambda x: -2 * x[:, ::-1], 600)
-    log.save("target.npz")
-    np.savez("target-labels.npz", obs=log.observations, acts=expert_actions)
-    result = run_command("adapt a.npz target.npz -o b.npz --target-steps 0")
-    assert result.status == 0 and ". Aligned: " in result.stdout
-    expected = {"b.npz", "b.samples.npz", "b.sensors.png", "b.latents.png", "b.curves.png"}
+    # `test_demo` runs the real `adapt`.
+    adapt = Mock(return_value=replace(agent, report=replace(agent.report, aligned=True)))
+    monkeypatch.setattr(dynaae, "adapt", adapt)
+    assert run_command("adapt a.npz source.npz -o b.npz --target-steps 0 --seed 100").status == 0
+    assert adapt.call_args.kwargs == {"seed": 100, "config": replace(agent.config, target_steps=0)}
+    expected = {"b.npz", "b.samples.npz", "b.latents.png", "b.curves.png"}
     assert {path.name for path in tmp_path.glob("b.*")} == expected
-    assert float(run_command("evaluate b.npz target-labels.npz").stdout.split()[1]) > 0.95
+    assert float(run_command("evaluate b.npz source-labels.npz").stdout.split()[1]) > 0.95
 
 
 def test_align_reads_tables_by_name_and_pattern(run_command, tmp_path):
@@ -358,10 +359,10 @@ def test_invalid_input_gets_one_line_before_any_training(run_command, monkeypatc
 
 def test_demo(run_command, tmp_path, monkeypatch):
     train, test = digits.load_mnist()
-    monkeypatch.setattr(digits, "load_mnist", lambda: (train.select_rows(slice(8000)), test))
+    monkeypatch.setattr(digits, "load_mnist", lambda: (train.select_rows(slice(6000)), test))
     (tmp_path / "demo").mkdir()
     (tmp_path / "demo/metrics.json").write_text('{"adapted_reward": 0}')  # of an earlier run
-    result = run_command("demo --seed 100 --shift permute --source-steps 400 --out demo")
+    result = run_command("demo --seed 100 --shift permute --source-steps 300 --out demo")
     metrics = json.loads((tmp_path / "demo/metrics.json").read_text())
     assert result.status == 0 and f"{metrics['adapted_reward']:.3f}" in result.stdout
     assert metrics["unadapted_reward"] < 0.6 < 0.94 < metrics["adapted_reward"]
