@@ -36,7 +36,8 @@ def find_time_order(columns: list[Column], table: list[Column]) -> Array | slice
     labels = []
     time_columns = []
     for column in columns:
-        if column.hint.role is Role.EPISODE or column.is_text:
+        may_be_label = column.hint.role is Role.EPISODE or column.is_text
+        if may_be_label and column.hint.strength < Strength.STRONG:
             label_count = len(np.unique(column.values))
             is_cyclic = (column.values[label_count:] == column.values[:-label_count]).all()
             if is_cyclic and is_interleaved(table, label_count):  # which proves any name
