@@ -1,21 +1,13 @@
 """The poster's stages on users' data: `train` for stages 1 and 2, `adapt_from_scratch` for 3."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dynaae_np.agents.agent import Agent, Domain
-from dynaae_np.agents.cloning import (
-    CloningSettings,
-    Demonstrations,
-    compute_min_skill_score,
-    compute_skill_score,
-    fit_source_with_cloning,
-    split_demonstrations,
-)
-from dynaae_np.agents.perturbation import AdversarialPerturbation
+from dynaae_np.agents.cloning import Demonstrations, fit_source_with_cloning, validate_clone
 from dynaae_np.config import Config
 from dynaae_np.files import prefix_errors
 from dynaae_np.logs import (
@@ -37,28 +29,21 @@ from dynaae_np.report import Report
 from dynaae_np.threads import limit_blas_threads
 from dynaae_np.types import Generator, NetworkParameters, TransitionBatch
 
-type SourceDatasets = Transitions | Sequence[Transitions]  # one, or one for each behaviour
-
-
-@dataclass(frozen=True)
-class TrainingSettings:
-    """The tuned values of `train` that are not in `Config`."""
-
-    max_training_rows: int = 100_000  # of each dataset: about as many as stage 1 draws
-    max_demonstrations: int = 200_000  # cloning draws more rows than the source loss does
-    max_stored_rows: int = 20_000  # of each dataset, kept in the agent for `adapt` to align to
-    max_stored_demonstrations: int = 5000  # kept to validate a map on the policy's own states
-    cloning: CloningSettings = CloningSettings()
+MAX_TRAINING_ROWS = 100_000  # of each dataset: about as many as stage 1 draws
+MAX_DEMONSTRATIONS = 200_000  # cloning draws more rows than the source loss does
+VALIDATION_INTERVAL = 5  # one demonstration in this many is held out
+MAX_VALIDATION_ROWS = 1000  # enough to measure an accuracy to about 1%
+MAX_STORED_ROWS = 20_000  # of each dataset, kept in the agent for `adapt` to align to
+MAX_STORED_DEMONSTRATIONS = 5000  # kept to validate a map on the policy's own states
 
 
 @limit_blas_threads
 def train(
-    source: SourceDatasets,
+    source: Transitions | Sequence[Transitions],
     demonstrations: Any = None,
     *,
     seed: int = 0,
     config: Config | None = None,
-    settings: TrainingSettings | None = None,
 ) -> Agent:
     """Learn the source's latent dynamics (stage 1), and clone an expert's policy (stage 2).
 
@@ -67,7 +52,6 @@ def train(
         demonstrations: The expert's (observations, actions). None clones the last dataset.
         seed: Seeds every random draw.
         config: Network sizes and training settings. None means the "default" preset.
-        settings: Row limits and the tuned values of cloning, if not the defaults.
 
     Returns:
         An agent that acts in the source.
@@ -76,7 +60,6 @@ def train(
         ValueError: The input is invalid, or the observations do not predict the actions.
     """
     config = config or Config()
-    settings = settings or TrainingSettings()
     rng = np.random.default_rng(seed)
     datasets, source_outlier_message = prepare_datasets("source", source)
     names = get_sensor_names(datasets)
@@ -88,15 +71,13 @@ def train(
         expert = expert.reorder_actions(action_names)
 
     action_encoder = fit_shared_action_encoder([*datasets, expert])
-    scaler, batches = encode_logs(datasets, action_encoder, config, settings.max_training_rows, rng)
-    rows = rng.permutation(len(expert))[: settings.max_demonstrations]
+    scaler, batches = encode_logs(datasets, action_encoder, config, MAX_TRAINING_ROWS, rng)
+    rows = rng.permutation(len(expert))[:MAX_DEMONSTRATIONS]
     shuffled = Demonstrations(
         scaler.transform(expert.observations, rows), action_encoder.encode(expert.actions[rows])
     )
 
-    networks, report = _fit_networks(
-        batches, shuffled, action_encoder, config, settings.cloning, rng
-    )
+    networks, report = _fit_networks(batches, shuffled, action_encoder, config, rng)
     shared = {name: networks.pop(name) for name in ("dynamics", "policy")}
     domain = Domain(scaler, networks, names)
     report = replace(
@@ -105,10 +86,9 @@ def train(
 
     # Copies, since a slice would keep the whole training set in memory.
     samples = [
-        TransitionBatch(*(array[: settings.max_stored_rows].copy() for array in batch))
-        for batch in batches
+        TransitionBatch(*(array[:MAX_STORED_ROWS].copy() for array in batch)) for batch in batches
     ]
-    policy_states = shuffled.observations[: settings.max_stored_demonstrations].copy()
+    policy_states = shuffled.observations[:MAX_STORED_DEMONSTRATIONS].copy()
     return Agent(
         config,
         report,
@@ -159,14 +139,12 @@ def adapt_from_scratch(
     scaler, (batch,) = encode_logs([target], agent.actions, config, len(target), rng)
 
     source_networks = agent.source_domain.networks | agent.shared
-    source_observations = np.vstack([sample.observations for sample in agent.samples])
     settings = replace(config.poster_settings, max_restart_count=restarts)
     best, all_restarts = fit_target_with_restarts(
-        source_networks, source_observations, batch, settings, rng
+        source_networks, agent.sample_observations, batch, settings, rng
     )
 
-    curves = {key: curve for key, curve in agent.report.curves.items() if key.startswith("source/")}
-    curves |= downsample_loss_history("target", best.history)
+    curves = agent.source_curves | downsample_loss_history("target", best.history)
     measures = {"discriminator_loss": best.discriminator_loss} if config.adversarial_weight else {}
     verdict = format_verdict(best, len(all_restarts)) + outlier_message
     report = Report(verdict, measures=measures, curves=curves)
@@ -202,7 +180,6 @@ def _fit_networks(
     shuffled: Demonstrations,
     action_encoder: ActionEncoder,
     config: Config,
-    settings: CloningSettings,
     rng: Generator,
 ) -> tuple[NetworkParameters, Report]:
     """Initialise every source network, run stages 1 and 2, and validate the cloned policy.
@@ -212,15 +189,15 @@ def _fit_networks(
         shuffled: The scaled demonstrations, in random order.
         action_encoder: The encoding of the actions in both.
         config: Network sizes and training settings.
-        settings: The tuned values of cloning.
         rng: Makes every random draw.
 
     Returns:
         The encoder, decoders, dynamics and policy, and a report with the skill score and losses.
     """
     transitions = TransitionBatch(*map(np.concatenate, zip(*batches, strict=True)))
-    split = split_demonstrations(shuffled, settings)
-    perturbation = AdversarialPerturbation(shuffled.observations, rng)
+    validation_count = min(len(shuffled.actions) // VALIDATION_INTERVAL, MAX_VALIDATION_ROWS)
+    validation = shuffled.select_rows(slice(validation_count))
+    training = shuffled.select_rows(slice(validation_count, None))
     is_discrete = action_encoder.is_discrete
 
     poster_settings = config.poster_settings
@@ -228,21 +205,12 @@ def _fit_networks(
     networks |= init_shared_networks(shuffled.actions.shape[1], poster_settings, rng)
     if config.cloning_weight:
         networks, history = fit_source_with_cloning(
-            networks, transitions, split, is_discrete, perturbation, config, settings, rng
+            networks, transitions, training, validation, is_discrete, config, rng
         )
     else:
         networks, history = fit_source(networks, transitions, poster_settings, rng)
-    policy, policy_history = fit_policy(networks, split.training, is_discrete, poster_settings, rng)
+    policy, policy_history = fit_policy(networks, training, is_discrete, poster_settings, rng)
     networks = networks | policy
 
-    row_count = len(split.validation.actions)
-    skill = compute_skill_score(networks, split.validation, action_encoder, settings)
-    min_skill = compute_min_skill_score(row_count, settings)
-    summary = f"cloning_skill={skill:.2f} on {row_count} validation rows (minimum {min_skill:.2f})"
-    if skill < min_skill:
-        raise ValueError(
-            f"actions: they cannot be predicted from the observations: {summary}; "
-            "pass demonstrations from an expert, or more of them"
-        )
     curves = downsample_loss_history("source", history | policy_history)
-    return networks, Report(f"Cloned: {summary}.", measures={"cloning_skill": skill}, curves=curves)
+    return networks, replace(validate_clone(networks, validation, action_encoder), curves=curves)

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import dynaae_np as dynaae
-from dynaae_np.agents.perturbation import AdversarialPerturbation, PerturbationSettings
+from dynaae_np import training
+from dynaae_np.agents.perturbation import AdversarialPerturbation
 from dynaae_np.poster import stages
-from dynaae_np.training import TrainingSettings, adapt_from_scratch, train
+from dynaae_np.training import adapt_from_scratch, train
 from synthetic_systems import make_skewed_system
 
 SMALL_CONFIG = dynaae.Config(source_steps=120, width=32, encoder_width=32)
@@ -40,11 +41,12 @@ def test_train_orders_sensors_by_name_and_clones_the_last_dataset():
     assert np.mean(agent.act(last.observations) == expected_actions) > 0.95
 
 
-def test_train_limits_the_stored_rows():
+def test_train_limits_the_stored_rows(monkeypatch):
     transitions, actions = make_skewed_system(0, count=500)
-    settings = TrainingSettings(max_stored_rows=70, max_stored_demonstrations=30)
+    monkeypatch.setattr(training, "MAX_STORED_ROWS", 70)
+    monkeypatch.setattr(training, "MAX_STORED_DEMONSTRATIONS", 30)
     demonstrations = (transitions.observations, actions)
-    agent = train(transitions, demonstrations, config=SMALL_CONFIG, settings=settings)
+    agent = train(transitions, demonstrations, config=SMALL_CONFIG)
     assert len(agent.samples[0].actions) == 70
     assert len(agent.visited) == 30
 
@@ -79,15 +81,16 @@ def test_random_actions_raise_value_error_with_the_skill_score():
         train(transitions, config=SMALL_CONFIG)
 
 
-def test_train_one_hot_encodes_only_the_rows_that_it_uses(rng):
+def test_train_one_hot_encodes_only_the_rows_that_it_uses(rng, monkeypatch):
     observations = rng.random((400_000, 1), np.float32)
     actions = (256 * observations[:, 0]).astype(np.uint8)
     transitions = dynaae.Transitions(observations, actions, observations)
-    settings = TrainingSettings(max_training_rows=5000, max_demonstrations=5000)
+    monkeypatch.setattr(training, "MAX_TRAINING_ROWS", 5000)
+    monkeypatch.setattr(training, "MAX_DEMONSTRATIONS", 5000)
     tracemalloc.start()
     try:
         with pytest.raises(ValueError, match="cannot be predicted"):  # after one step
-            train(transitions, config=replace(SMALL_CONFIG, source_steps=1), settings=settings)
+            train(transitions, config=replace(SMALL_CONFIG, source_steps=1))
         _, peak_bytes = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -147,14 +150,13 @@ def test_perturbation_adds_a_step_of_fixed_norm_along_the_gradient(rng):
     observations = rng.standard_normal((100, 16), np.float32)
     direction = np.eye(16, dtype=np.float32)[0]
 
-    def perturb(strength, settings):
-        rng = np.random.default_rng(1)
-        perturbation = AdversarialPerturbation(observations, rng, strength, settings)
-        return perturbation(observations, lambda inputs: (7 * direction * inputs).sum())
+    def perturb(strength, slope):
+        perturbation = AdversarialPerturbation(observations, np.random.default_rng(100), strength)
+        return perturbation(observations, lambda inputs: (slope * direction * inputs).sum())
 
-    np.testing.assert_array_equal(perturb(0, PerturbationSettings()), observations)
-    noisy = perturb(1, PerturbationSettings(adversarial_ratio=0))
+    np.testing.assert_array_equal(perturb(0, slope=7), observations)
+    noisy = perturb(1, slope=0)
     assert np.std(noisy - observations) == pytest.approx(0.25, rel=0.1)
-    step = perturb(1, PerturbationSettings(adversarial_ratio=0.5)) - noisy
+    step = perturb(1, slope=7) - noisy
     assert step.dtype == np.float32
-    np.testing.assert_allclose(step, np.tile(0.5 * 0.25 * 4 * direction, (100, 1)), atol=1e-6)
+    np.testing.assert_allclose(step, np.tile(0.4 * 0.25 * 4 * direction, (100, 1)), atol=1e-6)

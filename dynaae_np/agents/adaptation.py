@@ -8,12 +8,7 @@ import numpy as np
 
 from dynaae_np.agents.agent import Agent, Domain
 from dynaae_np.agents.cameras import align_camera
-from dynaae_np.agents.perturbation import AdversarialPerturbation
-from dynaae_np.agents.refinement import (
-    BackTranslations,
-    back_translate_observations,
-    refine_encoder,
-)
+from dynaae_np.agents.refinement import refine_encoder
 from dynaae_np.alignment.episodes import order_by_episode
 from dynaae_np.alignment.model_selection import select_alignment_map
 from dynaae_np.alignment.networks import compose_networks
@@ -21,15 +16,10 @@ from dynaae_np.alignment.problem import AlignmentProblem
 from dynaae_np.alignment.sampling import sample_row_blocks
 from dynaae_np.alignment.settings import AlignmentSettings
 from dynaae_np.alignment.validation.checks import run_checks
-from dynaae_np.alignment.validation.metrics import (
-    compute_action_disagreement,
-)
+from dynaae_np.alignment.validation.metrics import compute_action_disagreement
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.config import Config
-from dynaae_np.logs import (
-    Transitions,
-    prepare_datasets,
-)
+from dynaae_np.logs import Transitions, prepare_datasets
 from dynaae_np.numerics.regression import fit_ridge_regression
 from dynaae_np.poster import apply_dense_layer, forward
 from dynaae_np.poster.engine.training import downsample_loss_history
@@ -51,8 +41,6 @@ from dynaae_np.types import (
 )
 
 RIDGE = 1e-4  # hidden units may be inactive or collinear
-BACK_TRANSLATION_RIDGE = 1e-3  # the map's outputs may be collinear
-PERTURBATION_STRENGTH = 0.8  # the encoder must generalize from inexact pairs
 REFIT_ROWS = 2000  # many times the inputs of an output layer
 
 
@@ -122,7 +110,6 @@ def adapt(
     else:
         result = select_alignment_map(problem, rng)
         result = complete_feature_map(result, problem, target_domain, source_domain)
-    train = problem.split.all_but_validation
 
     def make_target_agent(networks: NetworkParameters) -> Agent:
         return replace(
@@ -134,25 +121,20 @@ def adapt(
             watch(step, make_target_agent(networks))
 
     history: LossHistory = {}
-    poster_settings = config.poster_settings
+    batch = problem.split.all_but_validation.batch
+    source_networks = agent.source_domain.networks | agent.shared
+    stage_3_arguments = config.poster_settings, rng, watch_networks
     if config.matching:
-        networks = _initialize_from_alignment(agent, problem, result, config, rng)
+        encoder = _make_target_encoder(agent, problem, result, config, rng)
+        networks = {"encoder": encoder} | _refit_decoders(agent, encoder, batch)
         if config.has_target_loss:
-            source_gaussians = _encode_source_samples(agent)
+            source_gaussians = forward(source_networks["encoder"], agent.sample_observations)
             networks, history = fit_target(
-                networks,
-                agent.shared,
-                train.batch,
-                source_gaussians,
-                poster_settings,
-                rng,
-                watch_networks,
+                networks, agent.shared, batch, source_gaussians, *stage_3_arguments
             )
     else:  # the map serves only to validate stage 3
-        source_networks = agent.source_domain.networks | agent.shared
-        source_observations = np.vstack([sample.observations for sample in agent.samples])
         networks, history = fit_target_from_scratch(
-            source_networks, source_observations, train.batch, poster_settings, rng, watch_networks
+            source_networks, agent.sample_observations, batch, *stage_3_arguments
         )
 
     is_map_in_use = config.matching and not config.has_target_loss
@@ -170,8 +152,7 @@ def adapt(
         dropped_rows_message=outlier_message,
         method=None if is_map_in_use else "trained by stage 3",
     )
-    curves = {key: curve for key, curve in agent.report.curves.items() if key.startswith("source/")}
-    curves |= downsample_loss_history("target", history)
+    curves = agent.source_curves | downsample_loss_history("target", history)
     adapted = replace(adapted, report=replace(report, curves=curves))
     if not report.aligned:
         raise AlignmentError(adapted.translate, adapted)
@@ -186,51 +167,19 @@ def _get_source_domain(agent: Agent) -> EncodedDomain:
     return EncodedDomain(datasets, domain.space, agent.actions, *names, domain.space.is_vector)
 
 
-def _initialize_from_alignment(
-    agent: Agent,
-    problem: AlignmentProblem,
-    result: AlignmentResult,
-    config: Config,
-    rng: Generator,
-) -> NetworkParameters:
-    """Return the target's encoder and decoders.
+def _make_target_encoder(
+    agent: Agent, problem: AlignmentProblem, result: AlignmentResult, config: Config, rng: Generator
+) -> MLPParameters:
+    """Return the map followed by the source's encoder.
 
-    The encoder is the map followed by the source's encoder. With switched dynamics and discrete
-    actions, it is then refined, unless stage 3 is going to train it.
+    With switched dynamics and discrete actions it is refined, unless stage 3 is going to train it.
     """
-    settings = problem.settings
-    encoder = compose_networks(result.candidate.network, agent.source_domain.networks["encoder"])
-
     has_clusters = result.metrics.matching_score is not None and agent.actions.is_discrete
-    is_refinement_enabled = config.target_steps > 0 and not config.has_target_loss
-    if (
-        run_checks(result.metrics, settings.thresholds).is_aligned
-        and has_clusters
-        and is_refinement_enabled
-    ):
-        observations = problem.split.all_but_validation.observations
-        validation_observations = problem.split.validation.observations
-        source_observations = np.vstack([sample.observations for sample in agent.samples])
-        source_latents, _ = encode_observations(agent.source_domain.networks, source_observations)
-        ridge = BACK_TRANSLATION_RIDGE
-        inputs = back_translate_observations(
-            result.candidate.network, observations, source_observations, ridge
-        )
-        source = BackTranslations(inputs, source_latents)
-        strength = PERTURBATION_STRENGTH
-        perturb = AdversarialPerturbation(observations, rng, strength=strength)
-        encoder = refine_encoder(
-            encoder,
-            agent.shared["policy"],
-            source,
-            observations,
-            validation_observations,
-            perturb,
-            settings,
-            rng,
-        )
-    decoders = _refit_decoders(agent, encoder, problem.split.all_but_validation.batch)
-    return {"encoder": encoder, **decoders}
+    is_enabled = config.target_steps > 0 and not config.has_target_loss
+    is_aligned = run_checks(result.metrics, problem.settings.thresholds).is_aligned
+    if has_clusters and is_enabled and is_aligned:
+        return refine_encoder(agent, result.candidate.network, problem, rng)
+    return compose_networks(result.candidate.network, agent.source_domain.networks["encoder"])
 
 
 def _refit_decoders(
@@ -255,12 +204,6 @@ def _refit_decoders(
     inputs = np.vstack([latents, prediction_codes])
     outputs = np.vstack([observations, next_observations])
     return {"decoder": refit_output_layer("decoder", inputs, outputs)}
-
-
-def _encode_source_samples(agent: Agent) -> Array:
-    """Return the source encoder's outputs on the stored observations, (n, 2 * latent_size)."""
-    observations = np.vstack([sample.observations for sample in agent.samples])
-    return forward(agent.source_domain.networks["encoder"], observations)
 
 
 def _predict_encoded_actions(agent: Agent, domain: Domain, features: Array) -> Array:

@@ -91,6 +91,18 @@ class Agent:
         """The same agent, acting in the source. The two share their latent space."""
         return replace(self, domain=self.source_domain)
 
+    @property
+    def sample_observations(self) -> Array:
+        """The observations of all `samples`, (m, feature_count)."""
+        return np.vstack([sample.observations for sample in self.samples])
+
+    @property
+    def source_curves(self) -> dict[str, Any]:
+        """The report's loss curves of stages 1 and 2."""
+        return {
+            key: curve for key, curve in self.report.curves.items() if key.startswith("source/")
+        }
+
     @cached_property
     def translate(self) -> Translator:
         """The translator to the source: the aligned map, or else the encoder and source decoder."""

@@ -41,7 +41,6 @@ def make_frame_problem(
 
     def compute_distance(frames: Array, estimates: Array) -> float:
         if policy is None:
-            frames = frames.astype(np.float32)
             return compute_image_error(frames, estimates, variances=frames.var(axis=0))
         actions = (query_policy(source, policy, dtype, each) for each in (frames, estimates))
         return compute_action_disagreement(*actions)

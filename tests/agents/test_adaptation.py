@@ -9,7 +9,6 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import dynaae_np as dynaae
-from dynaae_np.alignment.settings import AlignmentSettings, RefinementSettings
 from dynaae_np.experiments import digits
 from dynaae_np.experiments.shifts import edges, invert
 from synthetic_systems import (
@@ -28,10 +27,6 @@ def train_briefly(transitions, optimal_actions, seed=0, **config_changes):
     config = replace(SHORT_TRAINING_CONFIG, **config_changes)
     demonstrations = (transitions.observations, optimal_actions)
     return dynaae.train(transitions, demonstrations, config=config, seed=seed)
-
-
-def adapt_briefly(agent, target, **options):
-    return dynaae.adapt(agent, target, **options)
 
 
 def mix_sensors(states):
@@ -57,15 +52,9 @@ def test_adapt_accepts_different_shape_order_and_scale(agent, target, rng):
     assert np.abs(adapted.decode(adapted.encode(observations)) - observations).mean() < 15
 
 
-def test_encoder_refinement_improves_reward_on_edge_images(agent):
-    images, _ = digits.load_mnist()
-    train_images = images.select_rows(slice(10_000, 22_000))
-    test_images = images.select_rows(slice(50_000, None))
-    domain = digits.make_world(train_images, test_images, 100, edges)
-    short_refinement = RefinementSettings(step_fraction=0.6)
-    adapted = dynaae.adapt(
-        agent, domain.log, settings=AlignmentSettings(refinement=short_refinement)
-    )
+def test_encoder_refinement_improves_reward_on_edge_images(agent, splits):
+    domain = digits.make_world(splits[1].select_rows(slice(3000)), splits[2], 100, edges)
+    adapted = dynaae.adapt(agent, domain.log)
     unrefined_actions = agent.act(adapted.translate(domain.test_observations))
     assert domain.reward(adapted) > np.mean(unrefined_actions == domain.test_actions) + 0.008
 
@@ -90,7 +79,7 @@ def test_adapt_with_limited_target_data(agent, splits, case):
 )
 def test_adapt_recovers_policy_under_sensor_shift(small_agent, observe):
     transitions, expected_actions = make_skewed_system(1, observe)
-    actions = adapt_briefly(small_agent, transitions).act(transitions.observations)
+    actions = dynaae.adapt(small_agent, transitions).act(transitions.observations)
     assert set(actions) == {-90, 90}
     assert np.mean(actions == expected_actions) > 0.95
 
@@ -99,7 +88,7 @@ def test_adapt_supports_continuous_actions():
     agent = train_briefly(*make_skewed_system(0, continuous=True))
     transitions, expected_actions = make_skewed_system(1, mix_sensors, continuous=True)
     observations, actions, next_observations = get_arrays(transitions)
-    adapted = adapt_briefly(agent, transitions)
+    adapted = dynaae.adapt(agent, transitions)
     assert (
         np.abs(adapted.act(observations) - expected_actions).mean() < 0.1 * expected_actions.std()
     )
@@ -114,7 +103,7 @@ def test_different_state_distributions_give_the_correct_map(source_std, target_s
     source, _ = make_mass_spring_system(0, std=source_std)
     target, _ = make_mass_spring_system(1, (0.5, -0.3), target_std)
     agent = dynaae.train(source, (states, expected_actions), config=SHORT_TRAINING_CONFIG)
-    adapted = adapt_briefly(agent, transform_observations(target, mix_sensors))
+    adapted = dynaae.adapt(agent, transform_observations(target, mix_sensors))
     assert adapted.report.aligned
     assert np.abs(adapted.act(mix_sensors(states)) - expected_actions).mean() < 0.05
 
@@ -123,7 +112,7 @@ def test_adapt_rejects_unidentifiable_offset():
     agent = train_briefly(*make_mass_spring_system(0, spring=0, discrete=True))
     target, _ = make_mass_spring_system(1, (2, 0), 0.3, spring=0, discrete=True)
     with pytest.raises(dynaae.AlignmentError):
-        adapt_briefly(agent, transform_observations(target, lambda x: 3 * x[:, ::-1] + 1))
+        dynaae.adapt(agent, transform_observations(target, lambda x: 3 * x[:, ::-1] + 1))
 
 
 def test_adapt_rejects_insufficient_validation_rows():
@@ -132,7 +121,7 @@ def test_adapt_rejects_insufficient_validation_rows():
     demonstrations = (target.observations, optimal_actions)
     agent = dynaae.train(source, demonstrations, config=SHORT_TRAINING_CONFIG)
     with pytest.raises(dynaae.AlignmentError, match="Not aligned: insufficient_data"):
-        adapt_briefly(agent, target)
+        dynaae.adapt(agent, target)
 
 
 def test_input_perturbation_preserves_accuracy_on_dense_data(rng):
@@ -154,8 +143,8 @@ def test_seed_determines_result_and_inputs_are_not_modified(small_agent):
     target, _ = make_skewed_system(1, lambda states: 2 * states[:, ::-1])
     for array in get_arrays(target):
         array.flags.writeable = False
-    first = adapt_briefly(small_agent, target)
-    second = adapt_briefly(first, target)
+    first = dynaae.adapt(small_agent, target)
+    second = dynaae.adapt(first, target)
     observations = target.observations
     np.testing.assert_array_equal(first.encode(observations), second.encode(observations))
     np.testing.assert_array_equal(small_agent.encode(source.observations), latents)
@@ -171,7 +160,7 @@ def test_adapt_limits_and_restores_blas_threads(small_agent):
     target, _ = make_skewed_system(1)
     with threadpool_limits(2):
         record_thread_counts()
-        adapt_briefly(small_agent, target, config=config, watch=record_thread_counts)
+        dynaae.adapt(small_agent, target, config=config, watch=record_thread_counts)
         record_thread_counts()
     assert thread_counts == [thread_counts[0], {1}, thread_counts[0]]
 
@@ -190,7 +179,7 @@ def test_adapt_rejects_corrupted_transitions(small_agent, rng, corrupt, expected
     transitions, _ = make_skewed_system(1, count=1000)
     target = dynaae.Transitions(*corrupt(*get_arrays(transitions), rng))
     with pytest.raises(dynaae.AlignmentError, match=expected_message) as caught:
-        adapt_briefly(small_agent, target)
+        dynaae.adapt(small_agent, target)
     assert caught.value.agent.report.aligned is False
     assert caught.value.agent.act(target.observations).shape == (len(target),)
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)  # for process pools
@@ -200,7 +189,7 @@ def test_shuffled_actions_leave_the_identity_and_a_remark(small_agent, rng):
     transitions, expected_actions = make_skewed_system(1)
     observations, actions, next_observations = get_arrays(transitions)
     target = dynaae.Transitions(observations, rng.permutation(actions), next_observations)
-    adapted = adapt_briefly(small_agent, target)
+    adapted = dynaae.adapt(small_agent, target)
     assert "Aligned, but the policy may still fail" in adapted.report.verdict
     assert get_codes(adapted.report) == ["dynamics_mismatch"]
     assert np.mean(adapted.act(observations) == expected_actions) > 0.95
@@ -227,7 +216,7 @@ def test_format_one_agents_act_and_adapt(suffix):
     observations = {"": -states, "-bent": np.tanh((states - 2) @ MIXING / 2), "-poster": states}
     assert agent.act(observations[suffix]).tolist() == [-90, 90]
     target, expected_actions = make_skewed_system(1, lambda states: 2 * states[:, ::-1])
-    adapted = adapt_briefly(agent, target, config=dynaae.Config())
+    adapted = dynaae.adapt(agent, target, config=dynaae.Config())
     assert np.mean(adapted.act(target.observations) == expected_actions) > 0.9
 
 
@@ -244,7 +233,7 @@ def test_diverging_loss_raises_floating_point_error(small_agent):
         train_briefly(transitions, optimal_actions, source_rate=1e20)
     config = replace(SHORT_TRAINING_CONFIG, dynamics_weight=1, target_rate=1e20)
     with pytest.raises(FloatingPointError, match="not finite"):
-        adapt_briefly(small_agent, transitions, config=config)
+        dynaae.adapt(small_agent, transitions, config=config)
 
 
 def test_invalid_arguments_raise_value_error(small_agent):

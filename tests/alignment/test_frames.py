@@ -7,7 +7,7 @@ import pytest
 
 import dynaae_np as dynaae
 from dynaae_np.alignment.frames.dataset import fit_slow_features, sample_frame_rows
-from dynaae_np.alignment.settings import AlignmentSettings, FrameSettings
+from dynaae_np.alignment.settings import FrameSettings, Thresholds
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.logs import fit_action_encoder
 from dynaae_np.mappings import ColumnMap
@@ -19,16 +19,19 @@ TIME_STEP = 0.05
 EPISODE_COUNT = 300
 EPISODE_LENGTH = 20
 SHORT_ROW_COUNT = 3000
-# These frames are small, and need fewer components and restarts than the defaults.
-SETTINGS = AlignmentSettings(frames=FrameSettings(rank=80))
+CORNER_MASK = np.pad(np.ones((1, 1), np.uint8), (0, IMAGE_SIZE - 1))
+LIMITS = Thresholds()
 
 
 @cache
-def simulate_pendulum(seed):
+def simulate_pendulum(seed, is_hanging=False):
     """Return each transition's three consecutive angles from upright, (n, 3), and its torque."""
     rng = np.random.default_rng(seed)
     angles = [rng.uniform(-np.pi, np.pi, EPISODE_COUNT)]
     velocities = rng.uniform(-3, 3, EPISODE_COUNT)
+    if is_hanging:
+        angles = [rng.normal(np.pi, 0.4, EPISODE_COUNT)]
+        velocities = rng.normal(0, 1.5, EPISODE_COUNT)
     torques = rng.uniform(-2, 2, (EPISODE_LENGTH + 1, EPISODE_COUNT))
     for torque in torques:
         velocities = velocities + TIME_STEP * (15 * np.sin(angles[-1]) + 4 * torque)
@@ -50,20 +53,20 @@ def render_moved_frames(angles):
     return 255 - render_frames(angles, roll=0.8, shift=0.1 - 0.05j)[..., ::-1]
 
 
-def make_log(seed, render=render_frames):
-    angles, torques = simulate_pendulum(seed)
+def make_log(seed, render=render_frames, is_hanging=False):
+    angles, torques = simulate_pendulum(seed, is_hanging)
     return dynaae.Transitions(render(angles[:, :2]), torques, render(angles[:, 1:]))
 
 
 def align_to_source(target, **options):
     """Align a short log of each domain, which is enough for any map but a linear one."""
     logs = (log.take(slice(SHORT_ROW_COUNT)) for log in (make_log(100), target))
-    return dynaae.align(*logs, settings=SETTINGS, **options)
+    return dynaae.align(*logs, **options)
 
 
 @pytest.fixture(scope="module")
 def moved_translator():
-    return dynaae.align(make_log(100), make_log(101, render_moved_frames), settings=SETTINGS)
+    return dynaae.align(make_log(100), make_log(101, render_moved_frames))
 
 
 @pytest.fixture(scope="module")
@@ -91,14 +94,15 @@ def test_same_camera_gives_the_identity():
         (lambda angles: render_frames(angles)[..., ::-1], "implied_action_bias"),
         (lambda angles: render_frames(angles, roll=0.35), "implied_action_bias"),
         (lambda angles: render_frames(angles, shift=0.15), "frame_error_ratio"),
-        (lambda angles: render_frames(angles)[:, ::-1], "frame_error_ratio"),
+        (lambda angles: render_frames(angles)[:, ::-1], "implied_action_bias"),
+        (lambda angles: render_frames(angles) | 255 * CORNER_MASK, "frame_error_ratio"),
     ],
-    ids=["mirrored", "rolled", "shifted", "reversed stack"],
+    ids=["mirrored", "rolled", "shifted", "reversed stack", "occluded"],
 )
 def test_similar_view_is_not_the_identity(render, metric):
     with pytest.raises(dynaae.AlignmentError) as caught:
         align_to_source(make_log(101, render), map_type="identity")
-    limit = getattr(SETTINGS.thresholds, f"max_{metric}")
+    limit = getattr(LIMITS, f"max_{metric}")
     assert caught.value.translator.report.measures[metric] > limit
 
 
@@ -132,6 +136,15 @@ def test_saved_map_validates_until_the_camera_moves_again(moved_translator, tmp_
     assert not translator.validate(source, rolled).aligned
 
 
+def test_map_of_a_hanging_pendulum_is_refused_for_the_states_that_it_cannot_draw():
+    source = make_log(100, is_hanging=True).take(slice(SHORT_ROW_COUNT))
+    target = make_log(101, render_moved_frames, is_hanging=True).take(slice(SHORT_ROW_COUNT))
+    with pytest.raises(dynaae.AlignmentError, match="tail_growth") as caught:
+        dynaae.align(source, target)
+    report = caught.value.translator.validate(make_log(100), target)
+    assert report.measures["coverage_error_ratio"] > LIMITS.max_frame_error_ratio
+
+
 def test_blurred_frames_fail_in_their_differences_and_in_the_policy():
     def render_blurred_frames(angles):
         return np.mean([render_frames(angles, roll) for roll in (-0.35, 0, 0.35)], axis=0)
@@ -145,8 +158,8 @@ def test_blurred_frames_fail_in_their_differences_and_in_the_policy():
             make_log(101, render_blurred_frames), map_type="identity", policy=read_speed
         )
     measures = caught.value.translator.report.measures
-    assert measures["difference_gain_error"] > SETTINGS.thresholds.max_difference_gain_error
-    assert measures["policy_error"] > SETTINGS.thresholds.max_policy_error
+    assert measures["difference_gain_error"] > LIMITS.max_difference_gain_error
+    assert measures["policy_error"] > LIMITS.max_policy_error
 
 
 def test_actions_without_visible_effect_cannot_confirm_the_identity():
@@ -154,7 +167,7 @@ def test_actions_without_visible_effect_cannot_confirm_the_identity():
     for log in (source, target):
         log.actions = np.random.default_rng(100).permutation(log.actions)
     with pytest.raises(dynaae.AlignmentError, match="insufficient_data: implied_action_noise"):
-        dynaae.align(source, target, map_type="identity", settings=SETTINGS)
+        dynaae.align(source, target, map_type="identity")
 
 
 @pytest.mark.parametrize("options", [{"map_type": "nonlinear"}, {"map_actions": True}])
@@ -168,7 +181,7 @@ def test_slow_features_do_not_depend_on_the_mixing():
     signals = np.sin(np.arange(2000)[:, None] * [0.5, 0.03, 1.3])
     mixed = signals @ rng.standard_normal((3, 3))
     batch = TransitionBatch(mixed[:-1], np.zeros((len(mixed) - 1, 1)), mixed[1:])
-    features = fit_slow_features(MidpointTransitions.from_batch(batch))(mixed)
+    features = fit_slow_features(MidpointTransitions.from_batch(batch), 3)(mixed)
     correlations = np.corrcoef(features, signals[:, [1, 0, 2]], rowvar=False)[:3, 3:]
     np.testing.assert_allclose(np.abs(correlations), np.eye(3), atol=0.02)
 

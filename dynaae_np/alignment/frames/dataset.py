@@ -1,9 +1,11 @@
 """A camera's log as principal components and as slow features."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dynaae_np.alignment.sampling import BLOCK_COUNT, VALIDATION_INTERVAL
 from dynaae_np.alignment.settings import FrameSettings
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.logs import ActionEncoder, ObservationScaler, Transitions
@@ -11,12 +13,12 @@ from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.linalg import compute_pca_whitening, compute_second_moment
 from dynaae_np.types import Array, Generator, TransitionBatch
 
-VALIDATION_INTERVAL = 5  # one block in this many is held out: enough, at little cost
-BLOCK_COUNT = 100  # of contiguous rows, since adjacent rows are near copies
 MAX_PCA_ROWS = 6000  # more rows barely change the subspace
 MAX_PCA_ELEMENT_COUNT = 2**25  # bounds the memory of a sample of large frames
 SLOWNESS_RIDGE = 1e-4  # components of less variance would be slow by chance
-INPUT_DIMENSION = 48  # of the target's slow features; enough to express the state
+CHUNK_ROWS = 128  # frames converted to floats at a time, which bounds the memory
+
+type BatchFunction = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,16 @@ class FrameRows:
         observations = self.log.observations[self.indices]
         return TransitionBatch(observations, self.actions, self.log.next_observations[self.indices])
 
+    def encode_frames(self, encode: BatchFunction) -> MidpointTransitions:
+        """Return the rows as transitions between the outputs of `encode`, grouped by block."""
+        chunks = np.array_split(self.indices, 1 + len(self) // CHUNK_ROWS)
+        features, next_features = (
+            np.concatenate([encode(frames[chunk]) for chunk in chunks])
+            for frames in (self.log.observations, self.log.next_observations)
+        )
+        batch = TransitionBatch(features, self.actions, next_features)
+        return replace(MidpointTransitions.from_batch(batch), group_indices=self.blocks)
+
 
 @dataclass(frozen=True)
 class FrameDataset:
@@ -58,14 +70,14 @@ class FrameDataset:
         scaler: From frames to p principal components.
         components: The rows' observations as principal components, shape (n, p).
         slow_map: From principal components to whitened slow features, slowest first.
-        slow_features: The rows as transitions between slow features.
+        states: The rows as transitions between slow features.
     """
 
     rows: FrameRows
     scaler: ObservationScaler
     components: Array
     slow_map: AffineMap
-    slow_features: MidpointTransitions
+    states: MidpointTransitions
 
 
 def sample_frame_rows(
@@ -104,43 +116,24 @@ def fit_frame_scaler(
     return ObservationScaler.fit([frames], settings.rank, rng, sample_element_count=frames.size)
 
 
-def fit_frame_dataset(rows: FrameRows, scaler: ObservationScaler) -> FrameDataset:
-    """Reduce the frames of `rows` by `scaler`, and then by `fit_slow_features`."""
-    log = rows.log
-    components = scaler.transform(log.observations, rows.indices)
-    next_components = scaler.transform(log.next_observations, rows.indices)
-    batch = TransitionBatch(components, rows.actions, next_components)
-    transitions = MidpointTransitions.from_batch(batch)
-    slow_map = fit_slow_features(transitions)
-    return FrameDataset(rows, scaler, components, slow_map, transitions.apply_map(slow_map))
+def fit_frame_dataset(rows: FrameRows, scaler: ObservationScaler, dimension: int) -> FrameDataset:
+    """Reduce the frames of `rows` by `scaler`, and then to `dimension` slow features."""
+    components = rows.encode_frames(scaler.transform)
+    slow_map = fit_slow_features(components, dimension)
+    states = components.apply_map(slow_map)
+    return FrameDataset(rows, scaler, components.observations, slow_map, states)
 
 
-def fit_slow_features(transitions: MidpointTransitions) -> AffineMap:
-    """Find the whitened directions that change least in one step: linear slow feature analysis.
+def fit_slow_features(transitions: MidpointTransitions, dimension: int) -> AffineMap:
+    """Find the `dimension` whitened directions that change least in one step, slowest first.
 
-    Each direction w minimizes `w^T (E[delta^T delta] + ridge I) w`, subject to a variance of 1 and
-    no correlation with the earlier ones. Unlike principal components, the results are the same
-    functions of the state under any invertible linear map of the pixels.
-
-    Args:
-        transitions: Transitions of dimension p, whose mean variance is 1.
-
-    Returns:
-        The map to at most `input_dimension` features, slowest first.
+    This is linear slow feature analysis. Each direction w minimizes `w^T E[delta^T delta] w`,
+    subject to a variance of 1 and no correlation with the earlier ones. Unlike principal
+    components, these are the same functions of the state under any invertible linear map of
+    the pixels.
     """
     whitening = compute_pca_whitening(transitions.covariance)
     delta_moment = compute_second_moment(transitions.deltas)
     delta_moment += SLOWNESS_RIDGE * np.eye(transitions.dimension)
     _, rotation = np.linalg.eigh(whitening.T @ delta_moment @ whitening)
-    return transitions.make_centering_map(whitening @ rotation[:, :INPUT_DIMENSION])
-
-
-def truncate_features(transitions: MidpointTransitions, dimension: int) -> MidpointTransitions:
-    """Keep the first `dimension` features of each transition."""
-    midpoints = transitions.midpoints[:, :dimension]
-    return replace(transitions, midpoints=midpoints, deltas=transitions.deltas[:, :dimension])
-
-
-def concatenate_coordinates(transitions: MidpointTransitions) -> Array:
-    """Return each transition as one point [midpoint, delta], shape (n, 2 d)."""
-    return np.hstack([transitions.midpoints, transitions.deltas])
+    return transitions.make_centering_map(whitening @ rotation[:, :dimension])

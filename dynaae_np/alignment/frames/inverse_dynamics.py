@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dynaae_np.alignment.frames.dataset import concatenate_coordinates
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.neighbors import find_nearest_neighbors
 from dynaae_np.types import Array
@@ -45,7 +44,7 @@ class InverseDynamicsModel:
     def predict_actions(self, states: MidpointTransitions) -> Array:
         """Return each transition's action, shape (n, k), clipped to the logged range."""
         cells = self.find_cells(states)
-        actions = np.vecmat(concatenate_coordinates(states), self.weights[cells])
+        actions = np.vecmat(np.hstack([states.midpoints, states.deltas]), self.weights[cells])
         return np.clip(actions + self.offsets[cells], *self.action_range)
 
 
@@ -56,7 +55,7 @@ def fit_inverse_dynamics(states: MidpointTransitions) -> InverseDynamicsModel:
     scores = np.sum(states.midpoints**2, axis=1) - 2 * centers @ states.midpoints.T
     neighbors = np.argpartition(scores, neighbor_count - 1, axis=1)[:, :neighbor_count]
 
-    inputs = concatenate_coordinates(states)[neighbors].astype(np.float64)
+    inputs = np.hstack([states.midpoints, states.deltas])[neighbors].astype(np.float64)
     actions = states.actions[neighbors]
     input_means = inputs.mean(axis=1)
     inputs -= input_means[:, None]

@@ -8,23 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynaae_np.alignment.frames.comparison import BatchFunction, compare_frames
 from dynaae_np.alignment.frames.dataset import (
+    BatchFunction,
     FrameRows,
     fit_frame_dataset,
     fit_frame_scaler,
     sample_frame_rows,
     split_frame_rows,
 )
-from dynaae_np.alignment.frames.linear_map import (
-    SAMPLE_SIZE,
-    fit_frame_map,
-    generate_initial_maps,
-    search_state_maps,
-)
+from dynaae_np.alignment.frames.linear_map import fit_frame_maps
 from dynaae_np.alignment.frames.source import FrameSource, generate_frame_sources
 from dynaae_np.alignment.frames.validation import (
-    MAX_DISTANCE_ROWS,
+    MAX_COMPARED_ROWS,
     FrameDistance,
     validate_frame_map,
 )
@@ -39,11 +34,11 @@ from dynaae_np.alignment.validation.metrics import (
 from dynaae_np.alignment.whitening import fit_zca_whitening
 from dynaae_np.logs import ActionEncoder, Transitions
 from dynaae_np.mappings import ColumnMap, ObservationMap
-from dynaae_np.numerics.regression import fit_ridge_regression
 from dynaae_np.types import Generator
 
 MAX_GIVEN_MAP_ROWS = 4000  # validate a map that needs no fit; as many as a fit holds out
 MAX_IDENTITY_BIAS = 0.08  # a linear map reaches this, so one is fitted beyond it
+INPUT_DIMENSION = 48  # of the target's slow features; enough to express the state
 TAIL_RANK = 32  # principal components; later ones have long tails in a bounded scene too
 
 
@@ -164,19 +159,12 @@ def _generate_linear_maps(
     """Fit and validate one linear map for each model of the source."""
     options = problem.settings.frames
     train_rows, validation_rows = split_frame_rows(problem.target_rows, rng)
-    target = fit_frame_dataset(train_rows, fit_frame_scaler([train_rows], options, rng))
-    frames = validation_rows.select_rows(slice(MAX_DISTANCE_ROWS)).read_frames().observations
+    scaler = fit_frame_scaler([train_rows], options, rng)
+    target = fit_frame_dataset(train_rows, scaler, INPUT_DIMENSION)
+    frames = validation_rows.select_rows(slice(MAX_COMPARED_ROWS)).read_frames().observations
     for source in sources:
-        initial_maps = generate_initial_maps(source.states, target.slow_features)
-        if initial:
-            sample = slice(SAMPLE_SIZE)
-            states = compare_frames(source.dataset, train_rows.select_rows(sample), initial).states
-            inputs = target.slow_features.midpoints[sample]
-            initial_maps.append(fit_ridge_regression(inputs, states.midpoints))
-
         results = []
-        for state_map in search_state_maps(source, target.slow_features, initial_maps, rng):
-            frame_map = fit_frame_map(source, target, state_map)
+        for frame_map in fit_frame_maps(source, target, initial, rng):
             metrics = validate_frame_map(
                 source, validation_rows, frame_map, problem.distance_function, is_fitted=True
             )

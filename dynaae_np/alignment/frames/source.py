@@ -3,9 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
-from dynaae_np.alignment.frames.comparison import STATE_DIMENSION, FrameComparison, compare_frames
 from dynaae_np.alignment.frames.dataset import (
     FrameDataset,
     FrameRows,
@@ -13,13 +10,13 @@ from dynaae_np.alignment.frames.dataset import (
     fit_frame_scaler,
     sample_frame_rows,
     split_frame_rows,
-    truncate_features,
 )
 from dynaae_np.alignment.frames.inverse_dynamics import InverseDynamicsModel, fit_inverse_dynamics
 from dynaae_np.alignment.settings import FrameSettings
-from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.logs import ActionEncoder, Transitions
 from dynaae_np.types import Generator
+
+STATE_DIMENSION = 12  # slow features; fewer resolve no action, later ones are unstable
 
 
 @dataclass(frozen=True)
@@ -28,18 +25,14 @@ class FrameSource:
 
     Attributes:
         dataset: The training rows.
-        states: Their slowest features.
-        model: The inverse dynamics of those states.
+        model: The inverse dynamics of their states.
         validation_rows: The held-out rows.
-        reference: Their comparison with the training rows, which a perfect map would achieve.
         behaviors: The training and the held-out rows of each of the source's logs.
     """
 
     dataset: FrameDataset
-    states: MidpointTransitions
     model: InverseDynamicsModel
     validation_rows: FrameRows
-    reference: FrameComparison
     behaviors: list[tuple[FrameRows, FrameRows]]
 
 
@@ -58,11 +51,10 @@ def generate_frame_sources(
     scaler = fit_frame_scaler([train_rows for train_rows, _ in behaviors], settings, rng)
 
     def fit_source(train_rows: FrameRows, validation_rows: FrameRows) -> FrameSource:
-        dataset = fit_frame_dataset(train_rows, scaler)
-        states = truncate_features(dataset.slow_features, STATE_DIMENSION)
-        model = fit_inverse_dynamics(states)
-        reference = compare_frames(dataset, validation_rows, np.asarray)
-        return FrameSource(dataset, states, model, validation_rows, reference, behaviors)
+        dataset = fit_frame_dataset(train_rows, scaler, STATE_DIMENSION)
+        return FrameSource(
+            dataset, fit_inverse_dynamics(dataset.states), validation_rows, behaviors
+        )
 
     for train_rows, validation_rows in behaviors:
         yield fit_source(train_rows, validation_rows)

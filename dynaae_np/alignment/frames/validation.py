@@ -1,11 +1,11 @@
 """Validation of what the policy will see, against the source's own held-out frames."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from dynaae_np.alignment.frames.comparison import BatchFunction, FrameComparison, compare_frames
-from dynaae_np.alignment.frames.dataset import FrameRows
+from dynaae_np.alignment.frames.dataset import BatchFunction, FrameDataset, FrameRows
 from dynaae_np.alignment.frames.inverse_dynamics import InverseDynamicsModel
 from dynaae_np.alignment.frames.source import FrameSource
 from dynaae_np.alignment.transitions import MidpointTransitions
@@ -16,9 +16,26 @@ from dynaae_np.types import EPSILON, Array
 ERROR_FLOOR = 0.025  # of the variance; a dense log's neighbors are nearer than matters
 IDENTITY_NOISE_ALLOWANCE = 1.5  # times the bias's noise; chance rarely exceeds this
 BIAS_RIDGE = 1e-3  # a policy's actions are nearly a function of the state
-MAX_DISTANCE_ROWS = 500  # a user's policy is called for each, and may be slow
+MAX_COMPARED_ROWS = 500  # a user's policy is called for each, and may be slow
 
 type FrameDistance = Callable[[Array, Array], float]
+
+
+class FrameComparison(NamedTuple):
+    """Translated transitions (x, x'), each beside the source's (y, y') whose y is nearest to x.
+
+    Attributes:
+        components: The transitions between the source's principal components.
+        distance: The distance function of x and y.
+        pixel_error: `|x - y|^2 / |y - mean|^2`.
+        difference_gain: `|x' - x| / |y' - y|`. Blur reduces it, even where it brings a frame nearer
+            to its neighbor.
+    """
+
+    components: MidpointTransitions
+    distance: float
+    pixel_error: float
+    difference_gain: float
 
 
 def validate_frame_map(
@@ -42,10 +59,11 @@ def validate_frame_map(
     Returns:
         The metrics. Their `ambiguity` is 0, since no competitor is considered here.
     """
-    reference = source.reference
-    comparison = compare_frames(source.dataset, rows, translate)
-    floor = ERROR_FLOOR
-    bias, noise = compute_action_bias(source.model, reference.states, comparison.states)
+    dataset = source.dataset
+    reference = _compare_frames(dataset, source.validation_rows, np.asarray, distance_function)
+    comparison = _compare_frames(dataset, rows, translate, distance_function)
+    states = (each.components.apply_map(dataset.slow_map) for each in (reference, comparison))
+    bias, noise = compute_action_bias(source.model, *states)
 
     # A fit has minimized the bias, so only the noise's expected share is removed. The identity is
     # the null hypothesis, and is rejected only by a bias beyond the noise.
@@ -54,20 +72,11 @@ def validate_frame_map(
     else:
         excess_bias = max(bias - IDENTITY_NOISE_ALLOWANCE * noise, 0.0)
 
-    def measure_error(rows: FrameRows, translate: BatchFunction, neighbors: Array) -> float:
-        frames = translate(rows.select_rows(slice(MAX_DISTANCE_ROWS)).read_frames().observations)
-        matched = source.dataset.rows.select_rows(neighbors[:MAX_DISTANCE_ROWS]).read_frames()
-        return distance_function(matched.observations, frames)
-
-    error = measure_error(rows, translate, comparison.neighbors)
-    own_error = measure_error(source.validation_rows, np.asarray, reference.neighbors)
+    excess_distance = max(comparison.distance - reference.distance, 0)
     return ValidationMetrics(
         validation_row_count=min(len(rows), len(source.validation_rows)),
-        policy_error=max(error - own_error, 0) / max(1 - own_error, EPSILON),
-        frame_error_ratio=max(
-            comparison.pixel_error / (reference.pixel_error + floor),
-            comparison.difference_error / (reference.difference_error + floor),
-        ),
+        policy_error=excess_distance / max(1 - reference.distance, EPSILON),
+        frame_error_ratio=comparison.pixel_error / (reference.pixel_error + ERROR_FLOOR),
         difference_gain_error=abs(comparison.difference_gain / reference.difference_gain - 1),
         implied_action_bias=excess_bias,
         implied_action_noise=noise,
@@ -109,6 +118,34 @@ def compute_action_bias(
     sampling_variance = sum(sum_squares(inputs @ influence) for influence in influences)
     unit = sum_squares((states.actions - states.actions.mean(axis=0)) @ effect_matrix)
     return (squared_bias / unit) ** 0.5, (sampling_variance / unit) ** 0.5
+
+
+def _compare_frames(
+    source: FrameDataset,
+    rows: FrameRows,
+    translate: BatchFunction,
+    distance_function: FrameDistance,
+) -> FrameComparison:
+    """Translate `rows`, and compare the raw pixels of the first ones with the source's."""
+    components = rows.encode_frames(lambda frames: source.scaler.transform(translate(frames)))
+    batch = rows.select_rows(slice(MAX_COMPARED_ROWS)).read_frames()
+    frames = translate(batch.observations).astype(np.float32)
+    next_frames = translate(batch.next_observations)
+    neighbors, _ = find_nearest_neighbors(components.observations[: len(frames)], source.components)
+    matched = source.rows.select_rows(neighbors).read_frames()
+    matched_frames = matched.observations.astype(np.float32)
+
+    def divide_norms(numerator: Array, denominator: Array) -> float:
+        return float(
+            (np.linalg.norm(numerator) + EPSILON) / (np.linalg.norm(denominator) + EPSILON)
+        )
+
+    return FrameComparison(
+        components,
+        distance_function(matched_frames, frames),
+        divide_norms(frames - matched_frames, matched_frames - source.scaler.mean) ** 2,
+        divide_norms(next_frames - frames, matched.next_observations - matched_frames),
+    )
 
 
 def _make_regressors(states: MidpointTransitions) -> Array:
@@ -155,6 +192,6 @@ def _measure_coverage(source: FrameSource, comparison: FrameComparison) -> float
     for train_rows, validation_rows in source.behaviors:
         queries = encode_observations(validation_rows)
         own_error = compute_error(queries, encode_observations(train_rows))
-        error = compute_error(queries, comparison.components)
+        error = compute_error(queries, comparison.components.observations)
         ratios.append(error / (own_error + ERROR_FLOOR))
     return max(ratios)

@@ -1,10 +1,11 @@
-"""A linear map for action-switched dynamics, by iterative closest point (ICP).
+"""Iterative closest point (ICP), and a linear map for action-switched dynamics by it.
 
-Where an action replaces the state, as on digits, many wrong maps have a low prediction error and
-the shape of the distribution must decide. ICP alternates between matching each transition to its
-nearest neighbor under the same action, and regressing on those pairs.
+ICP alternates between matching each transition to its nearest neighbor under the same action, and
+regressing on those pairs. Where an action replaces the state, as on digits, many wrong maps have a
+low prediction error, and the shape of the distribution must decide. `frames/` uses it too.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -28,21 +29,18 @@ from dynaae_np.numerics.neighbors import Matches, match_nearest_neighbors
 from dynaae_np.numerics.regression import fit_ridge_regression
 from dynaae_np.types import Array, Generator
 
-MIN_CANDIDATE_DISTANCE = 0.1  # of the state variance; nearer maps converge together
-RIDGE = 0.01  # directions of less variance would be fitted to wrong pairs
 MAX_ACTION_GROUPS = 8  # further actions share groups, which would have too few rows
 MIN_SWITCHING_GAIN = 0.1  # of the state variance; sampling noise stays below this
-RESAMPLING_WEIGHT_QUANTILE = 0.9  # one rare action must not discard most of the source
 COMPONENT_COUNT = 64  # later principal components add time and no accuracy
-MAX_INITIAL_RANK = 64  # moments of later components are mostly sampling noise
-INITIAL_RANK_DIVISORS = (2, 3, 4, 5)  # a severe shift preserves fewer axes
-ITERATIONS = 12  # enough for the correct candidate to take the lead
-SAMPLE_SIZE = 2000  # matching is quadratic in this
-HUBNESS_DISCOUNT = 0.5  # shares the correction equally between both ends of a pair
+INITIAL_RANKS = (12, 16, 21, 32)  # a severe shift preserves fewer principal axes
+SEARCH_ITERATIONS = 12  # enough for the correct candidate to take the lead
+MIN_CANDIDATES = 3  # enough to retain the competitors of an ambiguous map
+MIN_CANDIDATE_DISTANCE = 0.1  # of the state variance; nearer maps converge together
 DEDUPLICATION_ROWS = 256  # enough to tell two maps apart
-SURVIVAL_FRACTION = 0.5  # successive halving spends the time on the best candidates
-MIN_CANDIDATES = 5  # enough to retain the competitors of an ambiguous map
-REFINEMENT_ITERATIONS = 4  # of the best candidate, with `sample_size` more rows in each
+SAMPLE_SIZE = 2000  # of each domain in the search; matching is quadratic in this
+FINAL_SAMPLE_SIZES = (2000, 4000, 6000, 8000)  # denser samples give the best map nearer pairs
+RIDGE = 0.01  # directions of less variance would be fitted to wrong pairs
+HUBNESS_DISCOUNT = 0.5  # shares the correction equally between both ends of a pair
 
 
 @dataclass(frozen=True)
@@ -50,10 +48,10 @@ class ICPFit:
     """The result of `fit_icp_map`. Its states are the source's partially whitened components.
 
     Attributes:
-        state_map: The best map from the target's features to states, after refinement.
-        candidate_maps: The distinct maps before refinement, best first.
+        state_map: The best map from the target's features to states, after the final iterations.
+        candidate_maps: The distinct maps of the search, best first.
         state_decoder: From states to the source's features.
-        source_states: The source's transitions, resampled to the target's action frequencies.
+        source_states: The source's transitions.
     """
 
     state_map: AffineMap
@@ -62,22 +60,18 @@ class ICPFit:
     source_states: MidpointTransitions
 
 
-class ICPIteration(NamedTuple):
-    """The refitted map, and the mean squared distance of the pairs that it was fitted to."""
+class Candidate(NamedTuple):
+    """A map to the source's states, and the cost that ranks it."""
 
     state_map: AffineMap
-    mean_squared_distance: float
+    cost: float
 
 
 def has_switched_dynamics(transitions: MidpointTransitions) -> bool:
     """Test whether the action selects the map from x to x', and does not only add an offset.
 
-    Args:
-        transitions: Transitions in any order.
-
-    Returns:
-        Whether one linear model for each action explains `min_switching_gain` more of the variance
-        of held-out rows than a single linear model does.
+    It does if one linear model for each action explains `MIN_SWITCHING_GAIN` more of the variance
+    of held-out rows than a single linear model does.
     """
     states = transitions.apply_map(_fit_partial_whitening(transitions))
     inputs = np.hstack([states.observations, states.actions])
@@ -95,42 +89,25 @@ def has_switched_dynamics(transitions: MidpointTransitions) -> bool:
     return bool(shared_error - switched_error > MIN_SWITCHING_GAIN)
 
 
-def fit_icp_map(
-    source: MidpointTransitions,
-    target: MidpointTransitions,
-    rng: Generator,
-) -> ICPFit:
-    """Run ICP from several initial maps with successive halving, and refine the best.
+def fit_icp_map(source: MidpointTransitions, target: MidpointTransitions, rng: Generator) -> ICPFit:
+    """Run ICP from several initial maps, and then the best one on larger samples.
 
     Args:
-        source: The source's transitions, as features.
+        source: The source's shuffled transitions, as features.
         target: The target's shuffled training transitions, as features.
-        rng: The source of the subsamples.
-
-    Returns:
-        The best map and its competitors.
+        rng: The source of the samples.
     """
-    source = _resample_to_action_frequencies(source, target, rng)
-    identity_fit = make_identity_fit(source)
-    source_states = identity_fit.source_states
-
-    initial_maps = _generate_initial_maps(source, target)
-    candidates = [initial_map.compose_with(identity_fit.state_map) for initial_map in initial_maps]
-    for _ in trange(ITERATIONS, desc="linear maps", disable=None, leave=False):
-        results = [
-            run_icp_iteration(source_states, target, candidate, SAMPLE_SIZE, rng)
-            for candidate in _drop_duplicate_maps(candidates, target)
-        ]
-        results.sort(key=lambda result: result.mean_squared_distance)
-        survivor_count = max(MIN_CANDIDATES, int(SURVIVAL_FRACTION * len(results)))
-        candidates = [result.state_map for result in results[:survivor_count]]
-
-    state_map = candidates[0]
-    for iteration in range(1, REFINEMENT_ITERATIONS + 1):
-        sample_size = iteration * SAMPLE_SIZE
-        result = run_icp_iteration(source_states, target, state_map, sample_size, rng)
-        state_map = result.state_map
-    return ICPFit(state_map, candidates, identity_fit.state_decoder, source_states)
+    identity = make_identity_fit(source)
+    iterate = partial(run_icp_iteration, identity.source_states, target, rng=rng)
+    initial_maps = [
+        feature_map.compose_with(identity.state_map)
+        for feature_map in _generate_initial_maps(source, target)
+    ]
+    candidate_maps = search_maps(initial_maps, iterate, target)
+    state_map = candidate_maps[0]
+    for sample_size in FINAL_SAMPLE_SIZES:
+        state_map, _ = iterate(state_map, sample_size=sample_size)
+    return ICPFit(state_map, candidate_maps, identity.state_decoder, identity.source_states)
 
 
 def make_identity_fit(source: MidpointTransitions) -> ICPFit:
@@ -141,77 +118,90 @@ def make_identity_fit(source: MidpointTransitions) -> ICPFit:
     return ICPFit(state_encoder, [state_encoder], state_decoder, source_states)
 
 
+def search_maps(
+    state_maps: list[AffineMap],
+    iterate: Callable[[AffineMap], Candidate],
+    target: MidpointTransitions,
+) -> list[AffineMap]:
+    """Improve several maps by successive halving, and merge those that converge together.
+
+    Args:
+        state_maps: The initial maps, from the features of `target`.
+        iterate: Improves one map by one iteration.
+        target: Shuffled transitions, on which the maps are compared.
+
+    Returns:
+        At most `MIN_CANDIDATES` maps, best first.
+    """
+    inputs = target.midpoints[:DEDUPLICATION_ROWS]
+
+    def is_distinct(state_map: AffineMap, other: AffineMap) -> bool:
+        outputs = state_map(inputs)
+        distance = np.var(outputs - other(inputs), axis=0).sum()
+        return distance > MIN_CANDIDATE_DISTANCE * np.var(outputs, axis=0).sum()
+
+    for _ in trange(SEARCH_ITERATIONS, desc="linear maps", disable=None, leave=False):
+        candidates: list[Candidate] = []
+        for index, state_map in enumerate(state_maps):
+            if all(is_distinct(state_map, better) for better in state_maps[:index]):
+                candidates.append(iterate(state_map))
+        candidates.sort(key=lambda candidate: candidate.cost)
+        survivor_count = max(MIN_CANDIDATES, len(candidates) // 2)
+        state_maps = [candidate.state_map for candidate in candidates[:survivor_count]]
+    return state_maps
+
+
 def run_icp_iteration(
     source: MidpointTransitions,
     target: MidpointTransitions,
     state_map: AffineMap,
-    sample_size: int,
     rng: Generator,
-) -> ICPIteration:
+    sample_size: int = SAMPLE_SIZE,
+) -> Candidate:
     """Match transitions, regress the source's on the target's, and restore the covariance.
 
     Inexact pairs shrink a regression W, so it is corrected to `W cov(x W)^(-1/2) cov(z)^(1/2)`.
+    These are the pairs' covariances, which allow for different behaviors.
 
     Args:
         source: Transitions between states z of dimension d.
         target: Transitions between features x of dimension p.
         state_map: The current map from p to d dimensions.
-        sample_size: The number of rows to draw from each domain.
         rng: The source of the two samples.
+        sample_size: The number of rows to draw from each domain.
 
     Returns:
-        The new map, and the distance under the current one.
+        The new map, and the pairs' mean squared distance under the current one.
     """
-    source_sample = source.select_rows(rng.permutation(len(source))[:sample_size])
-    target_sample = target.select_rows(rng.permutation(len(target))[:sample_size])
-    matches = match_transitions(source_sample, target_sample.apply_map(state_map), HUBNESS_DISCOUNT)
-    source_pairs = source_sample.select_rows(matches.source_indices)
-    target_pairs = target_sample.select_rows(matches.target_indices)
+    source = source.select_rows(rng.permutation(len(source))[:sample_size])
+    target = target.select_rows(rng.permutation(len(target))[:sample_size])
+    matches = match_transitions(source, target.apply_map(state_map), HUBNESS_DISCOUNT)
+    source = source.select_rows(matches.source_indices)
+    target = target.select_rows(matches.target_indices)
 
     # The regression pools x and x', as `MidpointTransitions.covariance` does.
-    centered_midpoints = target_pairs.midpoints - target_pairs.midpoints.mean(axis=0)
-    midpoint_moment = compute_second_moment(centered_midpoints, source_pairs.midpoints)
-    delta_moment = compute_second_moment(target_pairs.deltas, source_pairs.deltas)
-    gram_matrix = target_pairs.covariance + RIDGE * np.eye(target.dimension)
+    centered_midpoints = target.midpoints - target.midpoints.mean(axis=0)
+    midpoint_moment = compute_second_moment(centered_midpoints, source.midpoints)
+    delta_moment = compute_second_moment(target.deltas, source.deltas)
+    gram_matrix = target.covariance + RIDGE * np.eye(target.dimension)
     weights = np.linalg.solve(gram_matrix, midpoint_moment + delta_moment / 4)
 
-    # The pairs' statistics allow for different behaviors, but a small sample misses rare axes.
-    is_large_sample = sample_size > SAMPLE_SIZE
-    source_reference = source_pairs if is_large_sample else source
-    target_reference = target_pairs if is_large_sample else target
-    mapped_covariance = weights.T @ target_reference.covariance @ weights
-    weights = weights @ compute_covariance_transform(mapped_covariance, source_reference.covariance)
-    new_map = target_reference.make_centering_map(weights, source_reference.midpoints.mean(axis=0))
-    return ICPIteration(new_map, float(matches.squared_distances.mean()))
+    mapped_covariance = weights.T @ target.covariance @ weights
+    weights = weights @ compute_covariance_transform(mapped_covariance, source.covariance)
+    new_map = target.make_centering_map(weights, source.midpoints.mean(axis=0))
+    return Candidate(new_map, float(matches.squared_distances.mean()))
 
 
 def match_transitions(
-    source: MidpointTransitions,
-    target: MidpointTransitions,
-    hubness_discount: float = 0,
+    source: MidpointTransitions, target: MidpointTransitions, hubness_discount: float = 0
 ) -> Matches:
-    """Match nearest transitions in both directions, within each action group that both have.
-
-    Args:
-        source: Transitions of dimension d.
-        target: Transitions of dimension d. If it shares no group with `source`, all rows compete.
-        hubness_discount: See `match_nearest_neighbors`.
-
-    Returns:
-        The pairs of all groups, as indices into `source` and `target`.
-    """
+    """Match nearest transitions in both directions, within each action group that both have."""
     source_points = np.hstack([source.midpoints, source.deltas / 2, source.actions])
     target_points = np.hstack([target.midpoints, target.deltas / 2, target.actions])
-    groups = _find_shared_action_groups(source, target)
-    if not groups:
-        groups = [(np.arange(len(source)), np.arange(len(target)))]
-
     group_matches = []
-    for source_rows, target_rows in groups:
+    for source_rows, target_rows in _find_shared_action_groups(source, target):
         source_indices, target_indices, distances = match_nearest_neighbors(
-            source_points[source_rows],
-            target_points[target_rows],
-            hubness_discount,
+            source_points[source_rows], target_points[target_rows], hubness_discount
         )
         group_matches.append((source_rows[source_indices], target_rows[target_indices], distances))
     return Matches(*map(np.concatenate, zip(*group_matches, strict=True)))
@@ -220,27 +210,14 @@ def match_transitions(
 def _find_shared_action_groups(
     source: MidpointTransitions, target: MidpointTransitions
 ) -> list[tuple[Array, Array]]:
-    """List the source's and the target's row indices for each action group that has both."""
+    """List both domains' rows in each action group that has both, or else in a single group."""
     source_groups = source.group_by_action(MAX_ACTION_GROUPS)
     target_groups = target.group_by_action(MAX_ACTION_GROUPS)
     return [
         (source_rows, target_rows)
         for source_rows, target_rows in zip(source_groups, target_groups, strict=True)
         if len(source_rows) and len(target_rows)
-    ]
-
-
-def _resample_to_action_frequencies(
-    source: MidpointTransitions, target: MidpointTransitions, rng: Generator
-) -> MidpointTransitions:
-    """Thin the source by rejection sampling, until its actions are as frequent as the target's."""
-    source_groups = source.group_by_action(MAX_ACTION_GROUPS)
-    target_groups = target.group_by_action(MAX_ACTION_GROUPS)
-    weights = np.ones(len(source))
-    for source_rows, target_rows in zip(source_groups, target_groups, strict=True):
-        weights[source_rows] = (len(target_rows) + 1) / (len(source_rows) + 1)
-    max_weight = np.quantile(weights, RESAMPLING_WEIGHT_QUANTILE)
-    return source.select_rows(rng.random(len(source)) * max_weight < weights)
+    ] or [(np.arange(len(source)), np.arange(len(target)))]
 
 
 def _fit_partial_whitening(transitions: MidpointTransitions) -> AffineMap:
@@ -261,11 +238,8 @@ def _generate_initial_maps(
     source_axes = compute_pca_whitening(source.covariance)
     target_axes = compute_pca_whitening(target.covariance)
     full_rank = min(source_axes.shape[1], target_axes.shape[1])
-
-    variants = {
-        (min(MAX_INITIAL_RANK // divisor, full_rank), True) for divisor in INITIAL_RANK_DIVISORS
-    }
-    if full_rank <= MAX_INITIAL_RANK:
+    variants = {(min(rank, full_rank), True) for rank in INITIAL_RANKS}
+    if full_rank <= COMPONENT_COUNT:
         # The higher moments of a uniform distribution, such as a grid's, are sampling noise.
         variants.add((full_rank, False))
 
@@ -274,31 +248,14 @@ def _generate_initial_maps(
         source_whitening = source.make_centering_map(source_axes[:, :rank])
         target_whitening = target.make_centering_map(target_axes[:, :rank])
         compute_moments = partial(
-            compute_switched_dynamics_moments,
-            use_higher_moments=use_higher_moments,
+            compute_switched_dynamics_moments, use_higher_moments=use_higher_moments
         )
         rotations = solve_orthogonal_alignment(
             compute_moments(source.apply_map(source_whitening), source_groups),
             compute_moments(target.apply_map(target_whitening), target_groups),
         )
-        coloring = AffineMap.from_arrays(
-            source_whitening.weights.T @ source.covariance, source.midpoints.mean(axis=0)
-        )
+        coloring = source_whitening.weights.T @ source.covariance
         for rotation in rotations:
-            rotated = target_whitening.compose_with(AffineMap.from_arrays(rotation))
-            initial_maps.append(rotated.compose_with(coloring))
+            weights = target_whitening.weights @ rotation @ coloring
+            initial_maps.append(target.make_centering_map(weights, source.midpoints.mean(axis=0)))
     return initial_maps
-
-
-def _drop_duplicate_maps(
-    state_maps: list[AffineMap], target: MidpointTransitions
-) -> list[AffineMap]:
-    """Keep each map whose outputs differ from those of all the maps that were kept before it."""
-    inputs = target.midpoints[:DEDUPLICATION_ROWS]
-    kept: list[AffineMap] = []
-    for state_map in state_maps:
-        outputs = state_map(inputs)
-        distances = (np.var(outputs - other(inputs), axis=0).sum() for other in kept)
-        if all(distance > MIN_CANDIDATE_DISTANCE for distance in distances):
-            kept.append(state_map)
-    return kept
