@@ -51,11 +51,11 @@ def make_mass_spring_system(seed, mean=(0, 0), std=1.0, spring=0.1, count=3000, 
 
 
 def make_symmetric_system(seed, count=3000):
-    """Return rotations of an isotropic Gaussian, whose orientation no transitions determine."""
+    """Return quarter turns of an isotropic Gaussian, whose orientation no transitions determine."""
     rng = np.random.default_rng(seed)
     states = rng.standard_normal((count, 2))
     actions = rng.integers(3, size=count)
-    rotated = states @ [1, 1j] * np.exp(0.3j * (actions - 1))
+    rotated = states @ [1, 1j] * np.exp(0.5j * np.pi * (actions - 1))
     transitions = dynaae.Transitions(states, actions, np.column_stack([rotated.real, rotated.imag]))
     return transitions, (states[:, 0] > 0).astype(int)
 

@@ -75,8 +75,9 @@ def test_invalid_demonstrations_raise_value_error(demonstrations, expected_messa
         train(transitions, demonstrations)
 
 
-def test_random_actions_raise_value_error_with_the_skill_score():
-    transitions, _ = make_skewed_system(0, count=500)
+@pytest.mark.parametrize("continuous", [False, True])
+def test_random_actions_raise_value_error_with_the_skill_score(continuous):
+    transitions, _ = make_skewed_system(0, count=500, continuous=continuous)
     with pytest.raises(ValueError, match=r"cloning_skill=.* on 100 .* rows \(minimum 0.20\)"):
         train(transitions, config=SMALL_CONFIG)
 

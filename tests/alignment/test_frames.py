@@ -12,7 +12,7 @@ from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.logs import fit_action_encoder
 from dynaae_np.mappings import ColumnMap
 from dynaae_np.types import TransitionBatch
-from synthetic_systems import SHORT_TRAINING_CONFIG
+from synthetic_systems import SHORT_TRAINING_CONFIG, align_without_raising
 
 IMAGE_SIZE = 10
 TIME_STEP = 0.05
@@ -137,11 +137,11 @@ def test_saved_map_validates_until_the_camera_moves_again(moved_translator, tmp_
 
 
 def test_map_of_a_hanging_pendulum_is_refused_for_the_states_that_it_cannot_draw():
-    source = make_log(100, is_hanging=True).take(slice(SHORT_ROW_COUNT))
-    target = make_log(101, render_moved_frames, is_hanging=True).take(slice(SHORT_ROW_COUNT))
-    with pytest.raises(dynaae.AlignmentError, match="tail_growth") as caught:
-        dynaae.align(source, target)
-    report = caught.value.translator.validate(make_log(100), target)
+    source = make_log(100, is_hanging=True).take(slice(1500))
+    target = make_log(101, render_moved_frames, is_hanging=True).take(slice(1500))
+    translator = align_without_raising(source, target)
+    assert translator.report.measures["tail_growth"] > LIMITS.max_tail_growth
+    report = translator.validate(make_log(100), target)
     assert report.measures["coverage_error_ratio"] > LIMITS.max_frame_error_ratio
 
 

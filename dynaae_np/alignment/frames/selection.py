@@ -125,16 +125,16 @@ def validate_given_frame_map(problem: FrameProblem, observation_map: Observation
 
 
 def _select_result(problem: FrameProblem, results: Iterator[FrameResult]) -> FrameResult:
-    """Return the first map that passes and that no fit would improve, or else the best."""
+    """Return the best map, among those up to the first that passes and that no fit may improve."""
     limits = problem.settings.thresholds
-    earlier_results = []
+    tried = []
     for result in results:
+        tried.append(result)
         bias = result.metrics.implied_action_bias or 0
         is_improvable = result.observation_map is problem.identity and bias > MAX_IDENTITY_BIAS
         if run_checks(result.metrics, limits).is_aligned and not is_improvable:
-            return result
-        earlier_results.append(result)
-    return max(earlier_results, key=lambda result: run_checks(result.metrics, limits).score)
+            break
+    return max(tried, key=lambda result: run_checks(result.metrics, limits).score)
 
 
 def _validate_given_map(
