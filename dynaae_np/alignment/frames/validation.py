@@ -28,6 +28,7 @@ class FrameComparison(NamedTuple):
         components: The transitions between the source's principal components.
         distance: The distance function of x and y.
         pixel_error: `|x - y|^2 / |y - mean|^2`.
+        difference_error: `|(x' - x) - (y' - y)|^2 / |y' - y|^2`.
         difference_gain: `|x' - x| / |y' - y|`. Blur reduces it, even where it brings a frame nearer
             to its neighbor.
     """
@@ -35,6 +36,7 @@ class FrameComparison(NamedTuple):
     components: MidpointTransitions
     distance: float
     pixel_error: float
+    difference_error: float
     difference_gain: float
 
 
@@ -76,7 +78,10 @@ def validate_frame_map(
     return ValidationMetrics(
         validation_row_count=min(len(rows), len(source.validation_rows)),
         policy_error=excess_distance / max(1 - reference.distance, EPSILON),
-        frame_error_ratio=comparison.pixel_error / (reference.pixel_error + ERROR_FLOOR),
+        frame_error_ratio=max(
+            comparison.pixel_error / (reference.pixel_error + ERROR_FLOOR),
+            comparison.difference_error / (reference.difference_error + ERROR_FLOOR),
+        ),
         difference_gain_error=abs(comparison.difference_gain / reference.difference_gain - 1),
         implied_action_bias=excess_bias,
         implied_action_noise=noise,
@@ -130,10 +135,11 @@ def _compare_frames(
     components = rows.encode_frames(lambda frames: source.scaler.transform(translate(frames)))
     batch = rows.select_rows(slice(MAX_COMPARED_ROWS)).read_frames()
     frames = translate(batch.observations).astype(np.float32)
-    next_frames = translate(batch.next_observations)
+    differences = translate(batch.next_observations) - frames
     neighbors, _ = find_nearest_neighbors(components.observations[: len(frames)], source.components)
     matched = source.rows.select_rows(neighbors).read_frames()
     matched_frames = matched.observations.astype(np.float32)
+    matched_differences = matched.next_observations - matched_frames
 
     def divide_norms(numerator: Array, denominator: Array) -> float:
         return float(
@@ -144,7 +150,8 @@ def _compare_frames(
         components,
         distance_function(matched_frames, frames),
         divide_norms(frames - matched_frames, matched_frames - source.scaler.mean) ** 2,
-        divide_norms(next_frames - frames, matched.next_observations - matched_frames),
+        divide_norms(differences - matched_differences, matched_differences) ** 2,
+        divide_norms(differences, matched_differences),
     )
 
 
