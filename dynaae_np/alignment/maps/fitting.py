@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,11 +19,10 @@ from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.linalg import compute_matrix_power
 from dynaae_np.numerics.regression import fit_ridge_regression
 from dynaae_np.numerics.resampling import approximate_t_quantile, compute_mean_error_factor
-from dynaae_np.types import EPSILON, Array, Generator, MLPParameters
+from dynaae_np.types import Array, Generator, MLPParameters
 
 SIGNIFICANCE_LEVEL = 3  # in standard errors; there is one test for each column
 MAX_RANKING_ROWS = 4000  # to rank the local minima of one family
-MIN_COST_MARGIN = 0.05  # in nats; the model's own errors separate equal maps by less
 ROUNDING_ERROR = 1e-4  # in standard deviations; unchanged actuators are exact only in float64
 ERROR_SAMPLE_COUNT = 128  # gives each standard error to within 6%
 ALLOWANCE_PER_NAT = 0.7  # in standard deviations; gains absorb more physics than they leave
@@ -67,23 +65,6 @@ class FittedMap:
     def unchanged_kinds(self) -> set[EntryKind]:
         """The kinds of which at least one entry is unchanged."""
         return {entry.kind for entry in self.unchanged}
-
-
-class CostComparison(NamedTuple):
-    """How much less one map costs than another for each row, and what chance could explain."""
-
-    margin: float
-    chance_level: float
-
-    @property
-    def is_significant(self) -> bool:
-        """Whether the first map is better by more than chance."""
-        return self.margin > self.chance_level
-
-    @property
-    def ratio(self) -> float:
-        """The margin over the chance level, which is negative if the second map is better."""
-        return self.margin / (self.chance_level + EPSILON)
 
 
 def improve_rough_map(
@@ -198,54 +179,30 @@ def rank_candidates(
 ) -> tuple[CandidateMap, ...]:
     """Sort the maps of one family by their cost. They overfit alike, so training rows serve."""
     sample = problem.split.train.select_rows(slice(MAX_RANKING_ROWS))
-    costs = compute_candidate_costs(source, problem, space, candidates, sample)
-    return tuple(candidates[index] for index in np.argsort(costs, stable=True))
-
-
-def compute_candidate_costs(
-    source: SourceModel,
-    problem: AlignmentProblem,
-    space: CorrectionSpace,
-    candidates: list[CandidateMap],
-    sample: MidpointTransitions,
-) -> list[float]:
-    """Compute the mean cost on `sample` of each map to the coordinates of `space`."""
     states = (each.apply(sample).apply_map(space.to_states) for each in candidates)
-    return [float(compute_row_costs(source, problem, each).mean()) for each in states]
-
-
-def compare_costs(
-    source: SourceModel,
-    problem: AlignmentProblem,
-    first: MidpointTransitions,
-    second: MidpointTransitions,
-) -> CostComparison:
-    """Compare two versions of the same held-out rows, mapped to states, by a paired test."""
-    first_costs = compute_row_costs(source, problem, first)
-    second_costs = compute_row_costs(source, problem, second)
-    min_margin = MIN_COST_MARGIN
-    return compare_row_costs(first_costs, second_costs, first, problem, min_margin=min_margin)
+    costs = [compute_row_costs(source, each).mean() for each in states]
+    return tuple(candidates[index] for index in np.argsort(costs, stable=True))
 
 
 def compare_row_costs(
     first: Array,
     second: Array,
     rows: MidpointTransitions,
-    problem: AlignmentProblem,
     *,
     min_margin: float,
-) -> CostComparison:
-    """Compare two costs (n,) of the same rows. Chance is `min_margin` plus the sampling error."""
+) -> float:
+    """Compute by how much the first costs (n,) are less than the second, over what chance explains.
+
+    Chance is `min_margin` plus the sampling error, so a result above 1 is significant.
+    """
     differences = second - first
     factor = compute_mean_error_factor(differences[:, None], rows.group_indices)
     level = approximate_t_quantile(SIGNIFICANCE_LEVEL, len(factor))
     chance_level = min_margin + level * np.linalg.norm(factor)
-    return CostComparison(float(differences.mean()), float(chance_level))
+    return float(differences.mean() / chance_level)
 
 
-def compute_row_costs(
-    source: SourceModel, problem: AlignmentProblem, states: MidpointTransitions
-) -> Array:
+def compute_row_costs(source: SourceModel, states: MidpointTransitions) -> Array:
     """Compute the prediction-error objective of each mapped row, shape (n,)."""
     datasets = source.train_datasets
     nearest = datasets[find_nearest_dataset(datasets, states)]

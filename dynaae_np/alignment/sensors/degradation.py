@@ -43,11 +43,11 @@ def make_model(
     signs = wiring.signs[actions].astype(np.float32)
     readings = survey.target_log.select_columns(inputs)
     readings = replace(readings, actions=readings.actions[:, wiring.inputs[actions]] * signs)
-    return add_filters_and_noise(model, problem, survey, readings)
+    return add_filters_and_noise(model, survey, readings)
 
 
 def add_filters_and_noise(
-    model: SensorModel, problem: AlignmentProblem, survey: Survey, readings: MidpointTransitions
+    model: SensorModel, survey: Survey, readings: MidpointTransitions
 ) -> SensorModel:
     """Estimate both from the survey's target log, with its columns in the source's order."""
     if not survey.is_comparable:

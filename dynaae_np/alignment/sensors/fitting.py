@@ -89,7 +89,7 @@ def fit_sensor_model(problem: AlignmentProblem, survey: Survey, rng: Generator) 
     # A rotated frame passes for noise until it is undone, and a mirrored limb has other filters.
     mapped = fit.candidate._replace(network=fit.feature_network).apply(survey.target_log)
     first_model = model
-    model = add_filters_and_noise(replace(model, is_layout_kept=is_kept), problem, survey, mapped)
+    model = add_filters_and_noise(replace(model, is_layout_kept=is_kept), survey, mapped)
     # Slower motors or another control rate smooth nearly every sensor too, but leave a misfit.
     is_widespread = np.mean(model.memories[model.measured] > 0) > WIDESPREAD_FRACTION
     if is_widespread and fit.discrepancy > MAX_FILTER_MISFIT:

@@ -13,12 +13,17 @@ from dynaae_np.alignment.sampling import find_similar_behavior
 from dynaae_np.alignment.sensors.wiring import Wiring, changes_far_less, is_layout_kept
 from dynaae_np.alignment.source_model import SourceModel
 from dynaae_np.alignment.transitions import MidpointTransitions
-from dynaae_np.alignment.validation.ambiguity import MIN_ROUGH_MARGIN, compute_correlation_margins
+from dynaae_np.alignment.validation.ambiguity import (
+    MIN_ROUGH_MARGIN,
+    compare_finalists,
+    compute_correlation_margins,
+)
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.numerics.linalg import compute_rms
 from dynaae_np.types import EPSILON, Array, Generator
 
 SCREENING_ROWS = 600  # enough to tell a symmetry of the dynamics from a wrong wiring
+COMPARISON_ROWS = 4000  # to tell apart wirings that differ in one weakly coupled sensor
 PLAUSIBILITY_ROWS = 2000  # enough to estimate a correlation
 MAX_CORRELATION_MARGIN = 3  # over chance; a wiring that is this far behind is no symmetry
 MAX_FINALIST_COUNT = 6  # each is refitted
@@ -55,8 +60,8 @@ def select_wiring(
 ) -> Selection | None:
     """Select one of `wirings`, which are in the order of their statistics.
 
-    The dynamics overrule that order only by more than chance, since they hardly depend on some
-    signs, such as that of a robot's forward velocity.
+    Of those that no evidence clearly rejects, the one with the fewest changes wins if the layout
+    was kept, and otherwise the one that fits best.
 
     Returns:
         None if the family was not demanded, and the best wiring predicts no motion even roughly.
@@ -85,11 +90,18 @@ def select_wiring(
             is_assumed |= np.any(np.array(best.wiring) != np.array(other.wiring), axis=0)
         else:
             competitors.append(other)
-    finalists = tuple(
+    starts = [best, *competitors][:MAX_FINALIST_COUNT]
+    finalists = [
         improve_rough_map(source, problem, space.fix_actions(), each.candidate, rng)
-        for each in [best, *competitors][:MAX_FINALIST_COUNT]
-    )
-    return Selection(best.wiring, finalists, is_assumed)
+        for each in starts
+    ]
+    index = 0
+    if competitors and not is_kept:  # with refitted gains, the test of uniqueness is sharper
+        sample = problem.split.train.select_rows(slice(COMPARISON_ROWS))
+        comparisons = compare_finalists(source, problem, space, finalists, sample, rng)
+        index = int(np.argmin([0, *(each.separation for each in comparisons)]))
+    finalists.insert(0, finalists.pop(index))
+    return Selection(starts[index].wiring, tuple(finalists), is_assumed)
 
 
 def _keep_tied_starts(
@@ -107,7 +119,7 @@ def _keep_tied_starts(
 
     def make_start(wiring: Wiring, candidate: CandidateMap) -> _Start:
         states = candidate.apply(sample).apply_map(space.to_states)
-        return _Start(wiring, candidate, compute_row_costs(source, problem, states))
+        return _Start(wiring, candidate, compute_row_costs(source, states))
 
     def make_rough_start(wiring: Wiring) -> _Start:
         return make_start(wiring, _match_moments(problem, source, wiring, target, reference))
@@ -137,9 +149,7 @@ def _keep_tied_starts(
     starts = [
         start
         for start in starts
-        if not compare_row_costs(
-            best_costs, start.row_costs, sample, problem, min_margin=MIN_ROUGH_MARGIN
-        ).is_significant
+        if compare_row_costs(best_costs, start.row_costs, sample, min_margin=MIN_ROUGH_MARGIN) <= 1
     ]
     margins = compute_correlation_margins(problem, space, [start.candidate for start in starts])
     return [

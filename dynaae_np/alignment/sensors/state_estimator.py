@@ -71,8 +71,10 @@ def train_state_estimator(
     train_log = MidpointTransitions.concatenate(train_logs)
     mean = train_log.observations.mean(axis=0)
     scale = train_log.observations.std(axis=0) + EPSILON
-    # A command precedes the state that follows it, so a missing one cannot be estimated.
-    outputs = np.union1d(model.measured, np.intersect1d(model.missing, model.source_roles.physical))
+    # A command precedes the state that follows it, so a missing one cannot be estimated. A sensor
+    # that is neither late nor filtered stays as it is, since it is right in any state.
+    degraded = model.measured if model.delay > 0 else np.flatnonzero(model.memories)
+    outputs = np.union1d(degraded, np.intersect1d(model.missing, model.source_roles.physical))
 
     def make_examples(log: MidpointTransitions, perturbation: float) -> tuple[Array, Array]:
         """Return the estimator's features, and the state in which the next action takes effect."""

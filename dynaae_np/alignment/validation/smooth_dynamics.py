@@ -83,7 +83,7 @@ def validate_fitted_map(
         np.mean(np.square(action_errors * problem.map_actions / 2**0.5 + differences)) ** 0.5
     )
 
-    ambiguity, ties = measure_ambiguity(source, problem, fit, held_out, features, rng)
+    ambiguity, ties = measure_ambiguity(source, problem, fit, features, rng)
     metrics = ValidationMetrics(
         validation_row_count=min(len(mapped), len(source_rows)),
         residual_ratio=compute_residual_ratio(
