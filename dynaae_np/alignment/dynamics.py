@@ -15,6 +15,7 @@ from dynaae_np.numerics.robust import DEGREES_OF_FREEDOM, fit_robust_regression
 from dynaae_np.poster import init_mlp
 from dynaae_np.types import EPSILON, Array, Generator, LossTerms, MLPParameters, NetworkParameters
 
+HIDDEN_UNITS_PER_INPUT = 8  # a small state needs only a narrow network
 HIDDEN_LAYER_COUNT = 3  # contacts need depth
 RELATIVE_VARIANCE_FLOOR = 1e-5  # of the mean squared delta; keeps likelihoods finite
 MIN_RELATIVE_VARIANCE = 1e-3  # its inverse is the maximum; prevents overflow in exp
@@ -87,7 +88,8 @@ def fit_dynamics_model(
     inputs = np.hstack([transitions.midpoints, transitions.actions])
     linear_map, residual_fit = fit_robust_regression(inputs, transitions.deltas, variance_floor)
 
-    hidden_sizes = [settings.hidden_size] * HIDDEN_LAYER_COUNT
+    hidden_size = min(settings.hidden_size, HIDDEN_UNITS_PER_INPUT * inputs.shape[1])
+    hidden_sizes = [hidden_size] * HIDDEN_LAYER_COUNT
     network = init_mlp([inputs.shape[1], *hidden_sizes, 2 * transitions.dimension], rng)
     output_weights, _ = network[-1]
     output_weights[:] = 0  # training starts from the linear model

@@ -106,6 +106,15 @@ def _fit_dense_families(
         logged: The same with its actions as logged. No such map compensates for a delay.
         rng: The source of all randomness.
     """
+    state_dimension = estimate_signal_subspace(
+        max(problem.source_datasets, key=len)
+    ).output_dimension
+    if state_dimension > MAX_STATE_DIMENSION:
+        raise ValueError(
+            f"source: found {state_dimension} state dimensions, and no wiring of the target's "
+            f"sensors; expected at most {MAX_STATE_DIMENSION} for a map that mixes them, or frames "
+            "in both domains"
+        )
     source = get_source_model(problem.source_datasets, problem.seed, problem.settings.training)
     signal_dimension = estimate_signal_subspace(problem.split.train).output_dimension
     max_sensor_dimension = max(MIN_IMAGE_DIMENSION, IMAGE_DIMENSION_RATIO * source.state_dimension)

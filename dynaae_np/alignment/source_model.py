@@ -33,7 +33,6 @@ class SourceModel:
         state_decoder: From states back to features.
         columns: The features that the state consists of.
         feature_datasets: The transitions of each dataset, shuffled, as features.
-        held_out_counts: How many of each one's first rows do not train `dynamics`.
         pooled_features: Those of all datasets. From here on, few rows are stationary.
         train_datasets: For each dataset, the transitions that fit `dynamics`, as states.
         validation_datasets: For each dataset, the other transitions, as states.
@@ -44,7 +43,6 @@ class SourceModel:
     state_decoder: AffineMap
     columns: Array
     feature_datasets: list[MidpointTransitions]
-    held_out_counts: list[int]
     pooled_features: MidpointTransitions
     train_datasets: list[MidpointTransitions]
     validation_datasets: list[MidpointTransitions]
@@ -90,26 +88,24 @@ def get_source_model(
             digest.update(repr(array.shape).encode())
             digest.update(np.ascontiguousarray(array))
     source = _HashableDatasets(digest.digest(), datasets)
-    indices = None if columns is None else tuple(columns)
+    indices = tuple(range(datasets[0].dimension) if columns is None else columns)
     return _fit_cached_source_model(source, indices, seed, settings)
 
 
 @lru_cache(maxsize=2)  # the source as it is, and as one target degrades it
 def _fit_cached_source_model(
     source: _HashableDatasets,
-    columns: tuple[int, ...] | None,
+    columns: tuple[int, ...],
     seed: int,
     settings: TrainingSettings,
 ) -> SourceModel:
     rng = np.random.default_rng(seed)
-    return fit_source_model(
-        source.datasets, None if columns is None else np.array(columns), settings, rng
-    )
+    return fit_source_model(source.datasets, np.array(columns), settings, rng)
 
 
 def fit_source_model(
     datasets: list[MidpointTransitions],
-    columns: Array | None,
+    columns: Array,
     settings: TrainingSettings,
     rng: Generator,
 ) -> SourceModel:
@@ -117,36 +113,24 @@ def fit_source_model(
 
     Args:
         datasets: Transitions of p features, one dataset for each behavior.
-        columns: The features that are state sensors, or None for a map that mixes all.
+        columns: The features that the state consists of.
         settings: The size and the training of the network.
         rng: The source of the row order and of all network training.
 
     Returns:
         The fitted model, which serves any number of targets.
-
-    Raises:
-        ValueError: If the state is too large for a map that mixes all features.
     """
     feature_datasets = [shuffle_rows(dataset, rng) for dataset in datasets]
     thinned = [thin_stationary_rows(dataset, rng) for dataset in datasets]
     pooled = shuffle_rows(MidpointTransitions.concatenate(thinned), rng)
-    is_dense = columns is None
-    columns = np.arange(pooled.dimension) if columns is None else columns
     selected = pooled.select_columns(columns)
     whitening = estimate_signal_subspace(selected)
-    if is_dense and whitening.output_dimension > MAX_STATE_DIMENSION:
-        raise ValueError(
-            f"source: found {whitening.output_dimension} state dimensions, and no wiring of the "
-            f"target's sensors; expected at most {MAX_STATE_DIMENSION} for a map that mixes them, "
-            "or frames in both domains"
-        )
     if whitening.output_dimension == selected.dimension:
         # ZCA keeps the axes near the sensors, where diagonal variances are most informative.
         whitening = fit_exact_whitening(selected)
     encoder = AffineMap.from_arrays(np.eye(pooled.dimension)[:, columns]).compose_with(whitening)
     decoder = fit_ridge_regression(whitening(selected.midpoints), pooled.midpoints)
 
-    held_out_counts = []
     train_datasets = []
     validation_datasets = []
     for dataset in feature_datasets:
@@ -155,7 +139,6 @@ def fit_source_model(
         is_kept = sample_nonstationary_mask(dataset.midpoints, rng)
         is_held_out = np.arange(len(dataset)) < count
         states = dataset.apply_map(encoder)
-        held_out_counts.append(count)
         train_datasets.append(states.select_rows(is_kept & ~is_held_out))
         validation_datasets.append(states.select_rows(is_kept & is_held_out))
 
@@ -166,7 +149,6 @@ def fit_source_model(
         state_decoder=decoder,
         columns=columns,
         feature_datasets=feature_datasets,
-        held_out_counts=held_out_counts,
         pooled_features=pooled,
         train_datasets=train_datasets,
         validation_datasets=validation_datasets,

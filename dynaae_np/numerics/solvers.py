@@ -43,17 +43,10 @@ def solve_conjugate_gradient(
 
 
 class MinimizationResult(NamedTuple):
-    """The result of `minimize_bfgs`.
-
-    Attributes:
-        point: The best point, shape (p,).
-        value: Its value.
-        gradient_change: Its gradient minus that of the initial point, shape (p,).
-    """
+    """The best point of `minimize_bfgs`, shape (p,), and its value."""
 
     point: Array
     value: float
-    gradient_change: Array
 
 
 def minimize_bfgs(
@@ -78,7 +71,6 @@ def minimize_bfgs(
     """
     point = initial_point
     value, gradient = compute_value_and_gradient(point)
-    initial_gradient = gradient
     for _ in range(max_iterations):
         direction = -inverse_hessian @ gradient
         steps = np.outer(step_lengths, direction).astype(point.dtype)
@@ -93,7 +85,7 @@ def minimize_bfgs(
         point = point + step
         value = new_value
         gradient = new_gradient
-    return MinimizationResult(point, value, gradient - initial_gradient)
+    return MinimizationResult(point, value)
 
 
 def update_inverse_hessian(inverse_hessian: Array, step: Array, gradient_change: Array) -> Array:
@@ -123,22 +115,3 @@ def update_inverse_hessian(inverse_hessian: Array, step: Array, gradient_change:
     u = secant_error - step * (secant_error @ gradient_change) / curvature / 2
     inverse_hessian += np.column_stack([u, step]) @ np.column_stack([step, u]).T
     return inverse_hessian
-
-
-def update_hessian(hessian: Array, step: Array, gradient_change: Array) -> Array:
-    """Apply the BFGS update `B - B s s^T B / s.B.s + y y^T / s.y`, after which `B s = y` holds.
-
-    Args:
-        hessian: B, shape (p, p).
-        step: s, shape (p,).
-        gradient_change: y, shape (p,).
-
-    Returns:
-        The new B, or the old one if the curvature s.y is not positive.
-    """
-    curvature = step @ gradient_change
-    if not curvature > 0:
-        return hessian
-    predicted_change = hessian @ step
-    hessian = hessian - np.outer(predicted_change, predicted_change) / (step @ predicted_change)
-    return hessian + np.outer(gradient_change, gradient_change) / curvature

@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose
 from dynaae_np.numerics.solvers import (
     minimize_bfgs,
     solve_conjugate_gradient,
-    update_hessian,
     update_inverse_hessian,
 )
 
@@ -83,16 +82,5 @@ def test_inverse_hessian_update_matches_scipy(rng):
     assert_allclose(actual, oracle.get_matrix(), atol=1e-12)
 
 
-def test_hessian_update_satisfies_secant_condition_and_matches_scipy(rng):
-    step = rng.standard_normal(6)
-    actual = update_hessian(2 * np.eye(6), step, MATRIX @ step)
-    assert_allclose(actual @ step, MATRIX @ step)
-    oracle = scipy.optimize.BFGS(init_scale=2.0)
-    oracle.initialize(6, "hess")
-    oracle.update(step, MATRIX @ step)
-    assert_allclose(actual, oracle.get_matrix(), atol=1e-12)
-
-
-@pytest.mark.parametrize("update", [update_hessian, update_inverse_hessian])
-def test_update_skips_negative_curvature(update):
-    assert_allclose(update(MATRIX, VECTOR, -VECTOR), MATRIX)
+def test_update_skips_negative_curvature():
+    assert_allclose(update_inverse_hessian(MATRIX, VECTOR, -VECTOR), MATRIX)

@@ -24,7 +24,6 @@ class CorrectionSpace:
         to_features: From coordinates to the source's features.
         to_states: From coordinates to the source's states.
         references: The shuffled transitions of each source dataset, in coordinates.
-        held_out_counts: How many of each one's first rows did not train the dynamics model.
     """
 
     mask: Array
@@ -32,7 +31,6 @@ class CorrectionSpace:
     to_features: AffineMap
     to_states: AffineMap
     references: list[MidpointTransitions]
-    held_out_counts: list[int]
 
     @classmethod
     def for_columns(cls, source: SourceModel) -> CorrectionSpace:
@@ -45,7 +43,6 @@ class CorrectionSpace:
             to_features,
             to_features.compose_with(source.state_encoder),
             [each.select_columns(source.columns) for each in source.feature_datasets],
-            source.held_out_counts,
         )
 
     @classmethod
@@ -61,7 +58,6 @@ class CorrectionSpace:
             source.state_decoder,
             identity,
             references,
-            source.held_out_counts,
         )
 
     @property

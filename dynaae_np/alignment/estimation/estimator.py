@@ -8,8 +8,9 @@ moments:
     gradient + fisher @ x = 0      for the likelihood of each dataset
     residuals + jacobian @ x = 0   for its moments, and those of its episodes' first rows
 
-The variances come from resampling whole episodes of both domains, plus a bias that each kind of
-evidence reveals by its own misfit. The error follows from the same variances.
+The variances come from resampling whole episodes of both domains, plus a bias: the dynamics
+model's on the source's own rows, and the moments' excess misfit. The error follows from the same
+variances.
 """
 
 from dataclasses import replace
@@ -38,13 +39,12 @@ from dynaae_np.alignment.sampling import (
     thin_stationary_rows,
 )
 from dynaae_np.alignment.transitions import MidpointTransitions
-from dynaae_np.numerics.solvers import minimize_bfgs, update_hessian
+from dynaae_np.numerics.solvers import minimize_bfgs
 from dynaae_np.types import EPSILON, Array, Generator
 
 ROUGH_START_ROWS = 2000  # enough to find the basin
 ROUGH_DELTA_NOISE = 0.1  # of the RMS delta; about the residual of a rough map
 ROUGH_MOMENT_VARIANCE = 0.1  # weak motors change the moments, which must then give way
-ROUGH_MODEL_ERROR_FRACTION = 0.3  # the added noise is the rest of the residuals
 MAX_ROUGH_STEPS = 5  # a start with wrong motor gains has a long valley to follow
 ROUGH_STEP_TOLERANCE = 3  # in standard errors; the precise steps do the rest
 DELTA_NOISE = 0.005  # above the model's variance floor; more would cost precision
@@ -55,14 +55,10 @@ ROWS_PER_PARAMETER = 40  # a linear map has more parameters, and gains from more
 MAX_SOLVER_ITERATIONS = 6  # the next step linearizes again anyway
 SOLVER_TOLERANCE = 0.3  # in standard errors of a typical parameter
 PROXIMAL_WEIGHT = 0.5  # the model's own errors give a curvature of this order
-SPURIOUS_SLOPE = 0.3  # the norm of that gradient, in nats for each standard deviation
-SPURIOUS_CURVATURE = 5  # the norm of the curvature that those errors give
-MIN_SPURIOUS_SCALE = 0.01  # for an actuator, which may have no effect at all
 PRIOR_VARIANCE = 1  # features are standardized, so a correction is of order 1 at most
+UNCANCELLED_BIAS_FRACTION = 0.5  # the model's bias differs between two datasets
+MIN_GRADIENT_ERROR = 0.003  # in nats for each standard deviation; an actuator may have no effect
 REFERENCE_ROWS = 6000  # of the source, to measure the model's bias
-UNCANCELLED_BIAS_FRACTION = 0.25  # the bias differs a little between two datasets
-OVERFIT_NOISE_FACTOR = 2  # sampling noise stays within this factor of its expectation
-ABSORBED_MISFIT_RATIO = 2  # a map absorbs more of other physics than it leaves
 UNTRUSTED_DISCREPANCY = 0.5  # in nats; at this misfit the moments are as credible
 
 
@@ -85,24 +81,15 @@ class _Reference(NamedTuple):
 
     Attributes:
         bias: The parameters that the model prefers, shape (q,).
-        bias_errors: Two possible errors of `bias` on other rows, shape (2, q).
         sampling_errors: A factor of its covariance when episodes are resampled, shape (G, q).
         term: That of its rows, corrected by `bias`.
         discrepancy_test: Compares a target's residuals with those of these rows.
     """
 
     bias: Array
-    bias_errors: Array
     sampling_errors: Array
     term: DynamicsTerm
     discrepancy_test: DiscrepancyTest
-
-
-class _Minimum(NamedTuple):
-    """The parameters (q,) that minimize a term's cost with a proximal penalty, and its Hessian."""
-
-    parameters: Array
-    hessian: Array
 
 
 class _DynamicsFit(NamedTuple):
@@ -155,11 +142,7 @@ class Estimator:
                 corrected = self.space.apply_matrix(sample, matrix)
                 term = self._make_term(corrected)
                 covariance = term.fisher_information / len(corrected)
-                parts.append(
-                    self._weigh_minimum(
-                        self._minimize(term), 0, covariance, ROUGH_MODEL_ERROR_FRACTION
-                    )
-                )
+                parts.append(self._weigh_minimum(term, self._minimize(term), covariance))
                 moments = self._compare_moments(corrected)
                 parts += [each.weigh(ROUGH_MOMENT_VARIANCE) for each in moments]
             evidence = combine_evidence(parts, PRIOR_VARIANCE)
@@ -226,13 +209,8 @@ class Estimator:
         minimum = self._minimize(term)
 
         # Misfit is measured at this minimum, so that wrong moments cannot discredit the dynamics.
-        term_at_minimum = self._correct_term(term, minimum.parameters)
+        term_at_minimum = self._correct_term(term, minimum)
         discrepancy = reference.discrepancy_test.measure(term_at_minimum)
-
-        # A correction x absorbs `x @ fisher @ x / 2` nats of a mismatch. That is taken to be a
-        # multiple of what remains, and to be spread over all parameters.
-        absorbed_misfit = ABSORBED_MISFIT_RATIO * discrepancy
-        misfit_variance = 2 * absorbed_misfit / self.space.parameter_count
 
         # Few episodes span few directions, so the others get the average design effect.
         fisher = term.fisher_information
@@ -240,59 +218,38 @@ class Estimator:
             [term_at_minimum.gradient_error_factor, reference.sampling_errors @ fisher]
         )
         design_effect = compute_design_effect(factor, np.diag(fisher) / row_count)
-        covariance = factor.T @ factor + (design_effect / row_count + misfit_variance) * fisher
-        bias_gradients = reference.bias_errors @ minimum.hessian
-        covariance += bias_gradients.T @ bias_gradients
-        # The source's residuals are the model's errors. Any excess in the target is real noise.
-        ratios = reference.term.residual_sizes / (term_at_minimum.residual_sizes + EPSILON)
-        model_error_fraction = float(np.mean(np.minimum(ratios, 1) ** 2))
-        return _DynamicsFit(
-            self._weigh_minimum(minimum, reference.bias, covariance, model_error_fraction),
-            discrepancy,
-        )
+        covariance = factor.T @ factor + design_effect / row_count * fisher
+        bias_gradient = UNCANCELLED_BIAS_FRACTION * self._compute_hessian(term) @ reference.bias
+        covariance += np.outer(bias_gradient, bias_gradient)
+        evidence = self._weigh_minimum(term, minimum - reference.bias, covariance)
+        return _DynamicsFit(evidence, discrepancy)
 
-    def _weigh_minimum(
-        self, minimum: _Minimum, bias: Array | float, covariance: Array, model_error_fraction: float
-    ) -> Evidence:
-        """Express a minimum as evidence.
+    def _weigh_minimum(self, term: DynamicsTerm, minimum: Array, covariance: Array) -> Evidence:
+        """Express a result of `_minimize` as evidence, given the gradient's covariance (q, q)."""
+        gradient = -self._compute_hessian(term) @ minimum
+        covariance = covariance + MIN_GRADIENT_ERROR**2 * self._identity
+        return Evidence.from_conditions(gradient, term.fisher_information, covariance)
 
-        Args:
-            minimum: The result of `_minimize`.
-            bias: The parameters that a correct map would give.
-            covariance: That of the cost's gradient, shape (q, q).
-            model_error_fraction: The part of the residual variance that is the model's own error.
-        """
-        gradient = -minimum.hessian @ (minimum.parameters - bias)
-        hessian = minimum.hessian - PROXIMAL_WEIGHT * self._identity
-        # The model's own errors give the cost a slope and a curvature, even where the true dynamics
-        # give none. So the sensors' directions of little curvature fade out.
-        _, output_indices = self.space.parameter_indices
-        scale = model_error_fraction / self.space.parameter_count**0.5
-        scales = np.where(output_indices < self.space.dimension, scale, MIN_SPURIOUS_SCALE)
-        covariance = covariance + np.diag(scales * SPURIOUS_SLOPE) ** 2
-        fading = np.linalg.solve(hessian + np.diag(scales * SPURIOUS_CURVATURE), hessian).T
-        return Evidence.from_conditions(fading @ gradient, fading @ hessian, covariance)
+    def _compute_hessian(self, term: DynamicsTerm) -> Array:
+        """Approximate the Hessian of a term's cost with the proximal penalty."""
+        return term.fisher_information + PROXIMAL_WEIGHT * self._identity
 
-    def _minimize(self, term: DynamicsTerm) -> _Minimum:
-        """Minimize a term's cost plus a proximal penalty, by BFGS."""
-        weight = PROXIMAL_WEIGHT
+    def _minimize(self, term: DynamicsTerm) -> Array:
+        """Find the parameters (q,) that minimize a term's cost plus a proximal penalty, by BFGS."""
 
         def compute_value_and_gradient(parameters: Array) -> tuple[float, Array]:
             value, gradient = term.compute_value_and_gradient(parameters)
-            return value + weight * parameters @ parameters / 2, gradient + weight * parameters
+            penalty = PROXIMAL_WEIGHT * parameters @ parameters / 2
+            return value + penalty, gradient + PROXIMAL_WEIGHT * parameters
 
         count = self.space.parameter_count
-        hessian = term.fisher_information + weight * self._identity
-        result = minimize_bfgs(
+        return minimize_bfgs(
             compute_value_and_gradient,
             np.zeros(count),
-            np.linalg.inv(hessian),
+            np.linalg.inv(self._compute_hessian(term)),
             tolerance=SOLVER_TOLERANCE**2 * count / len(term.transitions),
             max_iterations=MAX_SOLVER_ITERATIONS,
-        )
-        # The Fisher information mistakes the model's own errors for curvature, so a valley is often
-        # flatter than it says. The path to the minimum shows the true curvature along it.
-        return _Minimum(result.point, update_hessian(hessian, result.point, result.gradient_change))
+        ).point
 
     def _add_noise(self, transitions: MidpointTransitions, fraction: float) -> MidpointTransitions:
         """Add white noise to the deltas' states, of this fraction of the source's RMS delta.
@@ -321,27 +278,14 @@ class Estimator:
         return self._references[source_index]
 
     def _fit_reference(self, source_index: int) -> _Reference:
-        """Fit the correction of a source dataset, on the model's training and held-out rows."""
-        dataset = self._add_noise(self.space.references[source_index], DELTA_NOISE)
-        held_out_count = self.space.held_out_counts[source_index]
-        held_out_term = self._make_term(dataset.select_rows(slice(held_out_count)))
-        train_rows = slice(held_out_count, held_out_count + REFERENCE_ROWS)
-        term = self._make_term(dataset.select_rows(train_rows))
-
-        bias = self._minimize(term).parameters
-        overfit = self._minimize(held_out_term).parameters - bias
-        # The held-out rows are few, so they correct the bias only as far as they exceed noise.
-        noise_level = self.space.parameter_count / len(held_out_term.transitions)
-        signal_ratio = (
-            overfit @ term.fisher_information @ overfit / (OVERFIT_NOISE_FACTOR * noise_level)
-        )
-        bias = bias + (1 - 1 / max(signal_ratio, 1)) * overfit
-        bias_errors = np.array([UNCANCELLED_BIAS_FRACTION * bias, overfit])
-        hessian = term.fisher_information + PROXIMAL_WEIGHT * self._identity
+        """Fit the correction of a source dataset, which is the model's bias."""
+        dataset = self.space.references[source_index].select_rows(slice(REFERENCE_ROWS))
+        term = self._make_term(self._add_noise(dataset, DELTA_NOISE))
+        bias = self._minimize(term)
+        hessian = self._compute_hessian(term)
         term = self._correct_term(term, bias)
         sampling_errors = np.linalg.solve(hessian, term.gradient_error_factor.T).T
-        test = DiscrepancyTest(term)
-        return _Reference(bias, bias_errors, sampling_errors, term, test)
+        return _Reference(bias, sampling_errors, term, DiscrepancyTest(term))
 
     def _compute_covariance(
         self, evidence: Evidence, moments: list[MomentConditions], discrepancy: float

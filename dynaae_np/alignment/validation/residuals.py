@@ -14,7 +14,7 @@ from dynaae_np.numerics.regression import predict_by_regression
 from dynaae_np.numerics.robust import fit_student_t
 from dynaae_np.types import Array, Generator
 
-FINE_TUNE_STEP_FRACTION = 0.25  # of a full training; it starts from the source's model
+FINE_TUNE_STEP_FRACTION = 0.1  # of a full training; it starts from the source's model
 FINE_TUNE_LEARNING_RATE_SCALE = 0.25  # for the same reason
 RESIDUAL_VARIANCE_TOLERANCE = 2  # correlated rows give a variance within this factor
 MAX_PREDICTED_VARIANCE = 100  # an uncertain model must not excuse every residual
