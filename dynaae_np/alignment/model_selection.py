@@ -16,6 +16,7 @@ from dynaae_np.alignment.problem import AlignmentProblem, MapType
 from dynaae_np.alignment.sampling import shuffle_rows
 from dynaae_np.alignment.sensors.delay import shift_actions
 from dynaae_np.alignment.sensors.fitting import fit_sensor_model
+from dynaae_np.alignment.sensors.gains import may_imitate_dense_map
 from dynaae_np.alignment.sensors.survey import Survey, survey_logs
 from dynaae_np.alignment.source_model import MAX_STATE_DIMENSION, get_source_model
 from dynaae_np.alignment.timing import estimate_time_step_ratio
@@ -79,7 +80,8 @@ def _fit_families(problem: AlignmentProblem, rng: Generator) -> Iterator[Alignme
     has_other_cause = delay or sensor_fit.is_anchored or sparse.faulty_column is not None
     if is_chosen or is_too_large or has_other_cause:
         yield sparse
-    elif sensor_fit.may_imitate_dense_map:  # only the dense search finds that map's competitors
+    elif may_imitate_dense_map(sensor_fit.fit, sensor_fit.model, problem):
+        # Only the dense search finds the competitors of such a map.
         yield next(dense_results)
         yield sparse
         yield from dense_results

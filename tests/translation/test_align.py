@@ -29,11 +29,11 @@ def run_alignment(observe=observe_linear_mixture, **arm_options):
     return translator, compute_arm_errors(translator, observe, **arm_options).max()
 
 
-def test_report_lists_permutation_gains_and_offsets_with_default_settings():
+def test_report_lists_permutation_gains_and_offsets():
     def observe(inputs):
         return np.c_[inputs.time_step, inputs.state[:, ::-1] * [2, -3, 0.1, 50] + [1, 0, 1e4, -7]]
 
-    translator, error = run_alignment(observe, settings=None)
+    translator, error = run_alignment(observe)
     report = translator.report
     assert report.aligned and "scaled_permutation" in report.verdict
     assert error < 0.01
@@ -76,7 +76,7 @@ def test_align_recovers_14_dimensional_state():
 
 
 def test_constant_goal_is_identifiable_with_expert_data():
-    translator, error = run_alignment(settings=None, has_goal=True, is_expert=True)
+    translator, error = run_alignment(has_goal=True, is_expert=True)
     assert translator.report.aligned and error < 0.1
 
 
@@ -127,7 +127,7 @@ def test_image_target_of_unbounded_states_requires_policy_data(source_kind, rng)
     assert (tail_growth > Thresholds().max_tail_growth) == (source_kind == "unbounded")
 
 
-def test_icp_solves_one_hot_grid_exactly_with_default_settings(rng):
+def test_icp_solves_one_hot_grid_exactly(rng):
     def make_transitions(encodings):
         cells = rng.integers(6, size=(4000, 2))
         actions = rng.integers(4, size=4000)

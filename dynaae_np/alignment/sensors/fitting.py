@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynaae_np.alignment.estimation.unchanged import EntryKind
-from dynaae_np.alignment.maps.fitting import ROUNDING_ERROR, FittedMap, is_adequate
+from dynaae_np.alignment.maps.fitting import FittedMap
 from dynaae_np.alignment.problem import AlignmentProblem
 from dynaae_np.alignment.sensors.candidates import list_candidate_wirings
 from dynaae_np.alignment.sensors.degradation import (
@@ -14,7 +14,7 @@ from dynaae_np.alignment.sensors.degradation import (
     degrade_source,
     make_model,
 )
-from dynaae_np.alignment.sensors.gains import estimate_sparse_map
+from dynaae_np.alignment.sensors.gains import estimate_sparse_map, is_superseded
 from dynaae_np.alignment.sensors.model import SensorModel
 from dynaae_np.alignment.sensors.selection import select_wiring
 from dynaae_np.alignment.sensors.survey import Survey
@@ -50,21 +50,6 @@ class SensorFit(NamedTuple):
         """Whether sensors kept their layout and a gain, so that a misfit is not the map's fault."""
         return self.model.is_layout_kept and EntryKind.SENSOR_GAIN in self.fit.unchanged_kinds
 
-    @property
-    def may_imitate_dense_map(self) -> bool:
-        """Whether it changes every gain, and needs more than a wiring to explain the target.
-
-        That is further terms, or spare sensors together with a misfit or with other actuators.
-        """
-        network, action_map = self.fit.candidate
-        has_terms = np.count_nonzero(network[0][0]) > len(self.model.measured)
-        has_other_actuators = not self.problem.map_actions and not np.allclose(
-            action_map.matrix, self.problem.identity_action_map.matrix, atol=ROUNDING_ERROR
-        )
-        is_strained = has_other_actuators or not is_adequate(self.fit, self.problem)
-        is_flexible = has_terms or (self.model.has_spare_sensors and is_strained)
-        return bool(is_flexible) and EntryKind.SENSOR_GAIN not in self.fit.unchanged_kinds
-
 
 def fit_sensor_model(problem: AlignmentProblem, survey: Survey, rng: Generator) -> SensorFit | None:
     """Explain each target sensor by a few of the source's.
@@ -84,12 +69,15 @@ def fit_sensor_model(problem: AlignmentProblem, survey: Survey, rng: Generator) 
     if selection is None:
         return None
     is_kept = is_layout_kept(selection.wiring, counterparts, survey.source_log.dimension)
-    fit = estimate_sparse_map(source, degraded, selection, is_kept, rng)
+    model = replace(model, is_layout_kept=is_kept)
+    fit = estimate_sparse_map(source, degraded, selection, model, rng)
+    if is_superseded(fit, model, problem):
+        return SensorFit(model, degraded, source, fit, selection.is_assumed)
 
     # A rotated frame passes for noise until it is undone, and a mirrored limb has other filters.
     mapped = fit.candidate._replace(network=fit.feature_network).apply(survey.target_log)
     first_model = model
-    model = add_filters_and_noise(replace(model, is_layout_kept=is_kept), survey, mapped)
+    model = add_filters_and_noise(model, survey, mapped)
     # Slower motors or another control rate smooth nearly every sensor too, but leave a misfit.
     is_widespread = np.mean(model.memories[model.measured] > 0) > WIDESPREAD_FRACTION
     if is_widespread and fit.discrepancy > MAX_FILTER_MISFIT:
@@ -97,5 +85,5 @@ def fit_sensor_model(problem: AlignmentProblem, survey: Survey, rng: Generator) 
     if np.any((model.memories > 0) != (first_model.memories > 0)):
         degraded, source = degrade_source(problem, model)
         selection = select_wiring(source, degraded, wirings, counterparts, rng) or selection
-        fit = estimate_sparse_map(source, degraded, selection, is_kept, rng)
+        fit = estimate_sparse_map(source, degraded, selection, model, rng)
     return SensorFit(model, degraded, source, fit, selection.is_assumed)

@@ -8,13 +8,16 @@ from dynaae_np.alignment.estimation.corrections import CorrectionSpace
 from dynaae_np.alignment.estimation.unchanged import EntryKind
 from dynaae_np.alignment.maps.entries import ColumnBlock
 from dynaae_np.alignment.maps.fitting import (
+    ROUNDING_ERROR,
     FittedMap,
     MapEstimation,
     improve_rough_map,
+    is_adequate,
     replace_by_simpler_map,
 )
 from dynaae_np.alignment.networks import compose_networks
 from dynaae_np.alignment.problem import AlignmentProblem, CandidateMap, MapType
+from dynaae_np.alignment.sensors.model import SensorModel
 from dynaae_np.alignment.sensors.selection import Selection, make_unit_map
 from dynaae_np.alignment.source_model import SourceModel
 from dynaae_np.numerics.affine import AffineMap
@@ -32,7 +35,7 @@ def estimate_sparse_map(
     source: SourceModel,
     problem: AlignmentProblem,
     selection: Selection,
-    is_layout_kept: bool,
+    model: SensorModel,
     rng: Generator,
 ) -> FittedMap:
     """Estimate the map of a selected wiring, in the simplest family that the data allow."""
@@ -44,6 +47,8 @@ def estimate_sparse_map(
     start = _select_start(problem, space, selection.finalists[0])
     estimation = MapEstimation(source, problem, map_type, space, start, rng)
     fit = estimation.keep_unchanged(block)
+    if is_superseded(fit, model, problem):
+        return replace(fit, finalists=selection.finalists)
     if problem.actuators and EntryKind.ACTUATOR_GAIN not in fit.unchanged_kinds:
         # Other motors change all moments, so the way from the start is long, and nearly level.
         start = improve_rough_map(source, problem, space, estimation.fit.candidate, rng)
@@ -61,7 +66,11 @@ def estimate_sparse_map(
 
     unit_map = make_unit_map(problem, source, selection.wiring)
     unit_entries = block.list_entries(AffineMap(*unit_map.network[0]))
-    if is_layout_kept and problem.actuators and EntryKind.SENSOR_GAIN not in fit.unchanged_kinds:
+    if (
+        model.is_layout_kept
+        and problem.actuators
+        and EntryKind.SENSOR_GAIN not in fit.unchanged_kinds
+    ):
         # In a linear system, one weaker motor is the same as all sensors with a lower gain.
         motor_space = space.fix_coordinates()
         start = improve_rough_map(source, problem, motor_space, unit_map, rng)
@@ -76,6 +85,27 @@ def estimate_sparse_map(
         actuator_entries = [each for each in fit.unchanged if each.kind.is_actuator]
         fit = replace(fit, unchanged=(*unit_entries, *actuator_entries))
     return replace(fit, finalists=selection.finalists)
+
+
+def may_imitate_dense_map(fit: FittedMap, model: SensorModel, problem: AlignmentProblem) -> bool:
+    """Test whether a map changes every gain, and needs more than a wiring to explain the target.
+
+    That is further terms, or spare sensors together with a misfit or with other actuators.
+    """
+    network, action_map = fit.candidate
+    has_terms = np.count_nonzero(network[0][0]) > len(model.measured)
+    has_other_actuators = not problem.map_actions and not np.allclose(
+        action_map.matrix, problem.identity_action_map.matrix, atol=ROUNDING_ERROR
+    )
+    is_strained = has_other_actuators or not is_adequate(fit, problem)
+    is_flexible = has_terms or (model.has_spare_sensors and is_strained)
+    return bool(is_flexible) and EntryKind.SENSOR_GAIN not in fit.unchanged_kinds
+
+
+def is_superseded(fit: FittedMap, model: SensorModel, problem: AlignmentProblem) -> bool:
+    """Test whether spare sensors call for a dense map, so that a sparse one needs no more work."""
+    is_open = model.has_spare_sensors and not (problem.map_type or model.delay)
+    return is_open and may_imitate_dense_map(fit, model, problem)
 
 
 def _select_start(
