@@ -15,7 +15,7 @@ from dynaae_np.numerics.robust import DEGREES_OF_FREEDOM, fit_robust_regression
 from dynaae_np.poster import init_mlp
 from dynaae_np.types import EPSILON, Array, Generator, LossTerms, MLPParameters, NetworkParameters
 
-HIDDEN_UNITS_PER_INPUT = 8  # a small state needs only a narrow network
+HIDDEN_UNITS_PER_INPUT = 12  # a small state needs only a narrow network
 HIDDEN_LAYER_COUNT = 3  # contacts need depth
 RELATIVE_VARIANCE_FLOOR = 1e-5  # of the mean squared delta; keeps likelihoods finite
 MIN_RELATIVE_VARIANCE = 1e-3  # its inverse is the maximum; prevents overflow in exp

@@ -22,6 +22,7 @@ from dynaae_np.alignment.source_model import MAX_STATE_DIMENSION, get_source_mod
 from dynaae_np.alignment.timing import estimate_time_step_ratio
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.validation.checks import check_fit, run_checks
+from dynaae_np.alignment.validation.metrics import compute_tail_growth
 from dynaae_np.alignment.validation.result import AlignmentResult
 from dynaae_np.alignment.validation.sensor_model import validate_sensor_fit
 from dynaae_np.alignment.validation.smooth_dynamics import validate_fitted_map
@@ -69,13 +70,14 @@ def _fit_families(problem: AlignmentProblem, rng: Generator) -> Iterator[Alignme
         _add_timing(result.with_metrics(action_delay=delay or None), problem, survey)
         for result in _fit_dense_families(undelayed, problem, rng)
     )
-    is_dense = problem.map_type and not problem.map_type.is_permutation
+    family = problem.map_type or (problem.initial and problem.initial.map_type)
+    is_dense = problem.map_type is MapType.LINEAR or family is MapType.NONLINEAR
     if not survey or is_dense or not (sensor_fit := fit_sensor_model(undelayed, survey, rng)):
         yield from dense_results
         return
 
     sparse = _add_timing(validate_sensor_fit(sensor_fit, problem, rng), problem, survey)
-    is_chosen = problem.map_type or (problem.initial and problem.initial.map_type.is_permutation)
+    is_chosen = family and family.is_permutation
     is_too_large = len(sensor_fit.model.measured) > MAX_STATE_DIMENSION
     has_other_cause = delay or sensor_fit.is_anchored or sparse.faulty_column is not None
     if is_chosen or is_too_large or has_other_cause:
@@ -123,7 +125,13 @@ def _fit_dense_families(
     if signal_dimension > max_sensor_dimension and problem.map_type is not MapType.LINEAR:
         _validate_constraints(problem, MapType.NONLINEAR, "images in the target")
         fit = fit_network_map(source, problem, problem.identity_action_map, rng)
-        yield validate_fitted_map(source, logged, fit, rng)
+        result = validate_fitted_map(source, logged, fit, rng)
+        if not len(problem.policy_states):
+            # The policy may go anywhere, and a network cannot read images of unvisited states.
+            result = result.with_metrics(
+                tail_growth=compute_tail_growth(source.pooled_states.midpoints)
+            )
+        yield result
         return
 
     linear = fit_mixed_sensors(source, problem, rng)

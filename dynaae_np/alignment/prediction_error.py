@@ -151,26 +151,55 @@ class OptimizedMap(NamedTuple):
 def minimize_prediction_error(
     objective: PredictionErrorObjective,
     rng: Generator,
+    *,
+    reflect: bool = False,
 ) -> OptimizedMap:
     """Minimize the objective by BFGS, starting from its Gauss-Newton matrix.
 
     Args:
         objective: The objective, which holds the initial map.
         rng: The source of the Monte Carlo estimate of the Gauss-Newton matrix.
+        reflect: Whether to start from `reflect_undetermined_directions` of the initial map.
 
     Returns:
         The optimized map.
     """
-    hessian = objective.estimate_fisher_information(rng) + objective.estimate_kl_hessian()
+    kl_hessian = objective.estimate_kl_hessian()
+    hessian = objective.estimate_fisher_information(rng) + kl_hessian
+    inverse_hessian = np.linalg.inv(hessian)
+
+    parameters = objective.initial_matrix.ravel()
+    if reflect:
+        parameters = reflect_undetermined_directions(parameters, inverse_hessian, kl_hessian)
     result = minimize_bfgs(
         objective.compute_value_and_gradient,
-        objective.initial_matrix.ravel(),
-        np.linalg.inv(hessian),
+        parameters,
+        inverse_hessian,
         tolerance=1 / len(objective.likelihood.deltas),  # one nat of the whole dataset's likelihood
         max_iterations=MAX_BFGS_ITERATIONS,
     )
     matrix = result.point.reshape(objective.initial_matrix.shape)
     return OptimizedMap(AffineMap(matrix[:-1], matrix[-1]), result.value)
+
+
+def reflect_undetermined_directions(
+    parameters: Array, inverse_hessian: Array, kl_hessian: Array
+) -> Array:
+    """Negate the part of a map that the KL term determines and the dynamics do not.
+
+    `P = inverse_hessian @ kl_hessian` is nearly a projection onto that part, so `I - 2 P` reflects
+    it. If the reflected map costs no more, the alignment is ambiguous.
+
+    Args:
+        parameters: The flattened map, shape (m,).
+        inverse_hessian: Of the whole objective, shape (m, m).
+        kl_hessian: Of the KL term alone, shape (m, m).
+
+    Returns:
+        The reflected parameters, shape (m,).
+    """
+    projection = inverse_hessian @ (kl_hessian @ parameters)
+    return parameters - 2 * projection.astype(parameters.dtype)
 
 
 def find_nearest_dataset(datasets: list[MidpointTransitions], target: MidpointTransitions) -> int:

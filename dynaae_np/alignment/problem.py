@@ -79,6 +79,7 @@ class AlignmentProblem:
         compensation: None to train a state estimator if the target needs one. Otherwise what the
             given translator compensates: each source feature's filter memory, and whether it is
             missing, both of shape (p,).
+        delta_noise: The fraction of the source's RMS delta below which a misfit means nothing.
     """
 
     source_datasets: list[MidpointTransitions]
@@ -93,6 +94,7 @@ class AlignmentProblem:
     map_actions: bool = False
     initial: InitialMap | None = None
     compensation: tuple[Array, Array] | None = None
+    delta_noise: float = 0.005  # above the model's variance floor; more would cost precision
 
     @cached_property
     def split(self) -> TargetSplit:

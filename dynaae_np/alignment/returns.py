@@ -128,6 +128,8 @@ def estimate_return(
     difference = target.total - source.total + np.r_[0, biases] * target.length
     value, *draws = 1 + difference / np.maximum(scale, EPSILON)
     low, high = np.quantile(draws, INTERVAL_QUANTILES)
+    # A few episodes may miss the falls that the source's log has, so a gain must be significant.
+    value = min(value, max(low, 1))
     return ReturnEstimate(float(value), float(min(low, value)), float(max(high, value)))
 
 

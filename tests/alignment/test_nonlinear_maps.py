@@ -78,7 +78,7 @@ def test_spline_map_outperforms_linear_regression(rng):
     states = make_pendulum_transitions(1).observations
     regression = fit_ridge_regression(target.observations, states)
     settings = make_settings(2 * ROW_COUNT)
-    network = fit_spline_map(source, ExactDynamics(), target, [regression], settings, rng)
+    network = fit_spline_map(source, ExactDynamics(), target, [regression], settings.training, rng)
     linear_error = compute_normalized_rmse(regression(target.observations), states)
     spline_error = compute_normalized_rmse(forward(network, target.observations), states)
     assert spline_error < 0.7 * linear_error

@@ -76,9 +76,7 @@ def test_rising_temperature_is_a_sensor_beside_a_clock():
     ("name", "values"),
     [
         ("T", HEATING),
-        ("return", WAVE),
-        ("success", WAVE > 0),
-        ("dt", WAVE),
+        ("discount", WAVE),
         ("values", WAVE),
         ("timeout", WAVE),
         ("trial", WAVE),

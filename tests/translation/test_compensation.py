@@ -62,7 +62,6 @@ def test_report_names_all_three_faults(translator):
     assert "0 of 6 sensors changed; 1 missing; 1 filtered; a delay of 2 steps" in report.verdict
 
 
-@pytest.mark.xfail(reason="a noiseless system shows the error of the estimated filter as a misfit")
 def test_compensated_faults_are_not_diagnosed_as_other_physics(translator):
     assert translator.report.diagnoses == []
 

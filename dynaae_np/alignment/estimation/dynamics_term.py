@@ -57,6 +57,12 @@ class DynamicsTerm:
         return deltas @ np.linalg.pinv(self.space.to_states.weights)
 
     @cached_property
+    def residual_sizes(self) -> Array:
+        """The median absolute residual in each of the model's dimensions, shape (d,)."""
+        residuals, _ = self.likelihood.compute_weighted_residuals()
+        return np.median(np.abs(residuals), axis=0)
+
+    @cached_property
     def gradient_error_factor(self) -> Array:
         """A factor of the gradient's covariance when whole episodes are resampled, shape (G, q)."""
         inputs, gradients = self._factor_scores(slice(None), None)

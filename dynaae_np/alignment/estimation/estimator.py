@@ -47,7 +47,6 @@ ROUGH_DELTA_NOISE = 0.1  # of the RMS delta; about the residual of a rough map
 ROUGH_MOMENT_VARIANCE = 0.1  # weak motors change the moments, which must then give way
 MAX_ROUGH_STEPS = 5  # a start with wrong motor gains has a long valley to follow
 ROUGH_STEP_TOLERANCE = 3  # in standard errors; the precise steps do the rest
-DELTA_NOISE = 0.005  # above the model's variance floor; more would cost precision
 MAX_STEPS = 3  # the weights settle quickly
 STEP_TOLERANCE = 0.6  # in standard errors; a shorter step leaves the weights as they are
 MIN_ROWS = 6000  # of a dataset, for the dynamics; beyond these the model's errors dominate
@@ -57,7 +56,10 @@ SOLVER_TOLERANCE = 0.3  # in standard errors of a typical parameter
 PROXIMAL_WEIGHT = 0.5  # the model's own errors give a curvature of this order
 PRIOR_VARIANCE = 1  # features are standardized, so a correction is of order 1 at most
 UNCANCELLED_BIAS_FRACTION = 0.5  # the model's bias differs between two datasets
-MIN_GRADIENT_ERROR = 0.003  # in nats for each standard deviation; an actuator may have no effect
+ROUGH_MODEL_ERROR_FRACTION = 0.3  # the added noise is the rest of the residuals
+SPURIOUS_SLOPE = 0.3  # the norm of that gradient, in nats for each standard deviation
+SPURIOUS_CURVATURE = 5  # the norm of the curvature that those errors give
+MIN_SPURIOUS_SCALE = 0.01  # for an actuator, which may have no effect at all
 REFERENCE_ROWS = 6000  # of the source, to measure the model's bias
 UNTRUSTED_DISCREPANCY = 0.5  # in nats; at this misfit the moments are as credible
 
@@ -106,6 +108,7 @@ class Estimator:
         dynamics: The source's dynamics model.
         space: The corrections, with q parameters.
         rng: The source of the subsamples and of the Monte Carlo estimates.
+        delta_noise: See `_add_noise`.
         uses_policy_moments: Whether the moments of a policy's dataset count as evidence.
     """
 
@@ -114,11 +117,13 @@ class Estimator:
         dynamics: DynamicsModel,
         space: CorrectionSpace,
         rng: Generator,
-        uses_policy_moments: bool = True,
+        delta_noise: float,
+        uses_policy_moments: bool,
     ) -> None:
         self.dynamics = dynamics
         self.space = space
         self.rng = rng
+        self.delta_noise = delta_noise
         self.uses_policy_moments = uses_policy_moments
         self._identity = np.eye(space.parameter_count)
         self._references: dict[int, _Reference] = {}
@@ -142,7 +147,11 @@ class Estimator:
                 corrected = self.space.apply_matrix(sample, matrix)
                 term = self._make_term(corrected)
                 covariance = term.fisher_information / len(corrected)
-                parts.append(self._weigh_minimum(term, self._minimize(term), covariance))
+                parts.append(
+                    self._weigh_minimum(
+                        term, self._minimize(term), covariance, ROUGH_MODEL_ERROR_FRACTION
+                    )
+                )
                 moments = self._compare_moments(corrected)
                 parts += [each.weigh(ROUGH_MOMENT_VARIANCE) for each in moments]
             evidence = combine_evidence(parts, PRIOR_VARIANCE)
@@ -154,7 +163,7 @@ class Estimator:
 
     def estimate(self, targets: list[MidpointTransitions]) -> Estimate:
         """Estimate the correction of shuffled datasets that are nearly correct, in coordinates."""
-        targets = [self._add_noise(target, DELTA_NOISE) for target in targets]
+        targets = [self._add_noise(target, self.delta_noise) for target in targets]
         matrix = self.space.make_matrix(np.zeros(self.space.parameter_count))
         for _ in range(MAX_STEPS):
             corrected = [self.space.apply_matrix(target, matrix) for target in targets]
@@ -178,7 +187,7 @@ class Estimator:
 
         This is Rao's score test, less the slope that the model has on the source's own rows.
         """
-        reference, term = self._make_target_term(self._add_noise(target, DELTA_NOISE))
+        reference, term = self._make_target_term(self._add_noise(target, self.delta_noise))
         slopes, variances = self._correct_term(term, reference.bias).compute_term_slopes()
         source_slopes, _ = reference.term.compute_term_slopes()
         return (slopes - source_slopes) ** 2 / (2 * variances + EPSILON)
@@ -221,14 +230,35 @@ class Estimator:
         covariance = factor.T @ factor + design_effect / row_count * fisher
         bias_gradient = UNCANCELLED_BIAS_FRACTION * self._compute_hessian(term) @ reference.bias
         covariance += np.outer(bias_gradient, bias_gradient)
-        evidence = self._weigh_minimum(term, minimum - reference.bias, covariance)
+        # The source's residuals are the model's errors. Any excess in the target is real noise.
+        ratios = reference.term.residual_sizes / (term_at_minimum.residual_sizes + EPSILON)
+        model_error_fraction = float(np.mean(np.minimum(ratios, 1) ** 2))
+        evidence = self._weigh_minimum(
+            term, minimum - reference.bias, covariance, model_error_fraction
+        )
         return _DynamicsFit(evidence, discrepancy)
 
-    def _weigh_minimum(self, term: DynamicsTerm, minimum: Array, covariance: Array) -> Evidence:
-        """Express a result of `_minimize` as evidence, given the gradient's covariance (q, q)."""
+    def _weigh_minimum(
+        self, term: DynamicsTerm, minimum: Array, covariance: Array, model_error_fraction: float
+    ) -> Evidence:
+        """Express a result of `_minimize` as evidence.
+
+        Args:
+            term: The term that was minimized.
+            minimum: The parameters, less those that a correct map would give, shape (q,).
+            covariance: That of the cost's gradient, shape (q, q).
+            model_error_fraction: The part of the residual variance that is the model's own error.
+        """
         gradient = -self._compute_hessian(term) @ minimum
-        covariance = covariance + MIN_GRADIENT_ERROR**2 * self._identity
-        return Evidence.from_conditions(gradient, term.fisher_information, covariance)
+        fisher = term.fisher_information
+        # The model's own errors give the cost a slope and a curvature, even where the true dynamics
+        # give none. So the sensors' directions of little curvature fade out.
+        _, output_indices = self.space.parameter_indices
+        scale = model_error_fraction / self.space.parameter_count**0.5
+        scales = np.where(output_indices < self.space.dimension, scale, MIN_SPURIOUS_SCALE)
+        covariance = covariance + np.diag(scales * SPURIOUS_SLOPE) ** 2
+        fading = np.linalg.solve(fisher + np.diag(scales * SPURIOUS_CURVATURE), fisher).T
+        return Evidence.from_conditions(fading @ gradient, fading @ fisher, covariance)
 
     def _compute_hessian(self, term: DynamicsTerm) -> Array:
         """Approximate the Hessian of a term's cost with the proximal penalty."""
@@ -280,7 +310,7 @@ class Estimator:
     def _fit_reference(self, source_index: int) -> _Reference:
         """Fit the correction of a source dataset, which is the model's bias."""
         dataset = self.space.references[source_index].select_rows(slice(REFERENCE_ROWS))
-        term = self._make_term(self._add_noise(dataset, DELTA_NOISE))
+        term = self._make_term(self._add_noise(dataset, self.delta_noise))
         bias = self._minimize(term)
         hessian = self._compute_hessian(term)
         term = self._correct_term(term, bias)

@@ -256,7 +256,9 @@ def _prepare_estimation(
         policy = [each for each in datasets if not is_random_behavior(each)]
         datasets = random + policy[-1:]
         uses_policy_moments = not random
-    return Estimator(source.dynamics, space, rng, uses_policy_moments), datasets
+    return Estimator(
+        source.dynamics, space, rng, problem.delta_noise, uses_policy_moments
+    ), datasets
 
 
 def _apply_correction(start: CandidateMap, space: CorrectionSpace, matrix: Array) -> CandidateMap:

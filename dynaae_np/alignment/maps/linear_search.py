@@ -21,6 +21,7 @@ from dynaae_np.types import Generator
 RANDOM_RESTART_PARAMETER_BUDGET = 200  # only small states profit from random restarts
 MAX_ROUNDS = 11  # the added noise is negligible long before the last
 MIN_ROUNDS = 5  # until then, the added noise changes the cost in every round
+REFLECTION_ROUND = 4  # late enough for the best candidate to be near its minimum
 ROW_INCREMENT = 256  # more in each round: early rounds have many candidates to pay for
 NOISE_VARIANCE_DECAY = 0.1  # in each round; the noise smooths away local minima
 PRUNING_MARGIN = 0.1  # per dimension; a candidate further behind does not recover
@@ -113,8 +114,12 @@ def run_multistart(
         sample = target.select_rows(slice(round_number * rows_per_round))
         sample = _add_delta_noise(sample, NOISE_VARIANCE_DECAY ** (round_number / 2), rng)
         previous_best = candidates[0]
+
+        reflected = []
+        if round_number == REFLECTION_ROUND:
+            reflected.append(optimize_candidate(source, sample, previous_best, rng, reflect=True))
         optimized = [optimize_candidate(source, sample, c, rng) for c in candidates]
-        candidates = prune_candidates(optimized)
+        candidates = prune_candidates(optimized + reflected)
 
         cost_change = abs(previous_best.cost - candidates[0].cost)
         if round_number >= MIN_ROUNDS and cost_change < COST_TOLERANCE:
@@ -151,10 +156,12 @@ def optimize_candidate(
     target: MidpointTransitions,
     candidate: Candidate,
     rng: Generator,
+    *,
+    reflect: bool = False,
 ) -> Candidate:
-    """Run `minimize_prediction_error` from a candidate's map."""
+    """Run `minimize_prediction_error`, with its `reflect`, from a candidate's map."""
     objective = make_objective(source, target, candidate)
-    result = minimize_prediction_error(objective, rng)
+    result = minimize_prediction_error(objective, rng, reflect=reflect)
     return candidate._replace(affine_map=result.affine_map, cost=result.cost)
 
 

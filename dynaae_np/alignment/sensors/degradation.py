@@ -19,6 +19,7 @@ from dynaae_np.alignment.source_model import SourceModel, get_source_model
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.types import Array
 
+FILTER_DELTA_NOISE = 0.06  # of the RMS delta; the error of an estimated memory leaves less
 MAX_MEMORY_ERROR = 0.16  # one sensor's spectrum gives its filter's memory to within this
 
 
@@ -82,4 +83,8 @@ def degrade_source(
         return problem.distance_function(features, np.where(is_measured, estimates, features))
 
     source = get_source_model(logs, problem.seed, problem.settings.training, model.measured)
-    return replace(problem, source_datasets=logs, distance_function=compute_distance), source
+    delta_noise = FILTER_DELTA_NOISE if model.memories.any() else problem.delta_noise
+    degraded = replace(
+        problem, source_datasets=logs, distance_function=compute_distance, delta_noise=delta_noise
+    )
+    return degraded, source

@@ -14,6 +14,7 @@ from dynaae_np.alignment.sensors.wiring import Wiring, changes_far_less, is_layo
 from dynaae_np.alignment.source_model import SourceModel
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.validation.ambiguity import (
+    MIN_COST_MARGIN,
     MIN_ROUGH_MARGIN,
     compare_finalists,
     compute_correlation_margins,
@@ -26,6 +27,7 @@ SCREENING_ROWS = 600  # enough to tell a symmetry of the dynamics from a wrong w
 COMPARISON_ROWS = 4000  # to tell apart wirings that differ in one weakly coupled sensor
 PLAUSIBILITY_ROWS = 2000  # enough to estimate a correlation
 MAX_CORRELATION_MARGIN = 3  # over chance; a wiring that is this far behind is no symmetry
+STATISTICS_WEIGHT = 0.5  # over chance; their order also reflects a skew, which no other test sees
 MAX_FINALIST_COUNT = 6  # each is refitted
 MIN_PREDICTION_CORRELATION = 0.6  # other physics stay above this, and mixed sensors below
 
@@ -99,7 +101,7 @@ def select_wiring(
     if competitors and not is_kept:  # with refitted gains, the test of uniqueness is sharper
         sample = problem.split.train.select_rows(slice(COMPARISON_ROWS))
         comparisons = compare_finalists(source, problem, space, finalists, sample, rng)
-        index = int(np.argmin([0, *(each.separation for each in comparisons)]))
+        index = int(np.argmin([-STATISTICS_WEIGHT, *(each.separation for each in comparisons)]))
     finalists.insert(0, finalists.pop(index))
     return Selection(starts[index].wiring, tuple(finalists), is_assumed)
 
@@ -139,7 +141,9 @@ def _keep_tied_starts(
     # Moments must do otherwise, and need a like behavior.
     wirings = [each for each in wirings if np.array_equal(each.inputs >= 0, is_measured)]
     factories = [make_rough_start, make_unit_start] + [make_motor_start] * bool(problem.actuators)
-    make_first = min(factories, key=lambda make: make(wirings[0]).row_costs.mean())
+    costs = {make: make(wirings[0]).row_costs.mean() for make in factories}
+    costs[make_unit_start] -= MIN_COST_MARGIN  # it has no fitted parameter, so it wins a tie
+    make_first = min(factories, key=costs.__getitem__)
     starts = [make_first(wiring) for wiring in wirings]
     if make_first is not make_unit_start:
         is_unchanged = [not each.find_changes(unchanged.inputs).any() for each in wirings]

@@ -18,7 +18,6 @@ from dynaae_np.alignment.validation.ambiguity import measure_ambiguity
 from dynaae_np.alignment.validation.metrics import (
     ValidationMetrics,
     compute_known_column_error,
-    compute_tail_growth,
 )
 from dynaae_np.alignment.validation.residuals import (
     compute_residual_ratio,
@@ -104,9 +103,6 @@ def validate_fitted_map(
             held_out.midpoints, outputs, problem.sensors.known_features
         )
         metrics = replace(metrics, known_column_error=error)
-    if not (is_exact or problem.sensors or len(problem.policy_states)):
-        # The policy may go anywhere, and a network cannot read images of unvisited states.
-        metrics = replace(metrics, tail_growth=compute_tail_growth(source.pooled_states.midpoints))
 
     perturbed = target.midpoints + sampler.add_noise(sampler.sample_map_errors(target.midpoints))
     feature_errors = fit.space.to_features(perturbed) - outputs

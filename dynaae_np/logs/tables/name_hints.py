@@ -72,6 +72,7 @@ HINT_PATTERNS = {
     Strength.STRONG: [
         (Role.REWARD, "(next_)?(rewards?|rews?)"),
         (Role.UNUSED, f"((is|info|next|episode|ep|total)_?)+({OUTCOME_WORDS})|task_index"),
+        (Role.UNUSED, "return|success|dt|notes"),
         (Role.UNUSED, _combine(DIAGNOSTIC_WORDS, "actions?|[0-9]+")),
         (Role.UNUSED, "actions?_(probs?|entropy|mask|is_pad|std|sigma|dist_inputs)(_[0-9]+)?"),
         (Role.END_FLAG, _combine(END_WORDS, f"is|flag|info|next|ep|time_?limit|{EPISODE_WORDS}")),
