@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 import dynaae_np as dynaae
-from dynaae_np.alignment.settings import (
-    Thresholds,
-)
+from dynaae_np.alignment.settings import AlignmentSettings, Thresholds, TrainingSettings
 from dynaae_np.translation.map_conversion import get_map_type
 from synthetic_systems import (
     align_without_raising,
@@ -123,7 +121,10 @@ def test_image_target_of_unbounded_states_requires_policy_data(source_kind, rng)
 
     target = make_transitions(lambda states: np.sin(states @ frequencies + phases))
     source = make_transitions(np.asarray, feedback_gain=3 if source_kind == "policy" else 0)
-    tail_growth = align_without_raising(source, target).report.measures.get("tail_growth", 0)
+    short_training = AlignmentSettings(training=TrainingSettings(steps_per_sqrt_row=1))
+    tail_growth = align_without_raising(
+        source, target, settings=short_training
+    ).report.measures.get("tail_growth", 0)
     assert (tail_growth > Thresholds().max_tail_growth) == (source_kind == "unbounded")
 
 

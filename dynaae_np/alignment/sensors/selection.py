@@ -14,7 +14,6 @@ from dynaae_np.alignment.sensors.wiring import Wiring, changes_far_less, is_layo
 from dynaae_np.alignment.source_model import SourceModel
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.validation.ambiguity import (
-    MIN_COST_MARGIN,
     MIN_ROUGH_MARGIN,
     compare_finalists,
     compute_correlation_margins,
@@ -78,7 +77,7 @@ def select_wiring(
 
     is_kept = any(is_layout_kept(each.wiring, counterparts, feature_count) for each in starts)
     if is_kept:
-        starts.sort(key=lambda each: each.wiring.find_changes(counterparts).sum())
+        starts.sort(key=lambda each: _count_changes(source, problem, each.wiring, counterparts))
     elif not problem.map_actions:  # the user says that the actuators are the same
         starts = [each for each in starts if each.wiring.is_equal(unchanged, actions)] or starts
     best, *others = starts
@@ -104,6 +103,17 @@ def select_wiring(
         index = int(np.argmin([-STATISTICS_WEIGHT, *(each.separation for each in comparisons)]))
     finalists.insert(0, finalists.pop(index))
     return Selection(starts[index].wiring, tuple(finalists), is_assumed)
+
+
+def _count_changes(
+    source: SourceModel, problem: AlignmentProblem, wiring: Wiring, counterparts: Array
+) -> int:
+    """Count the columns that a wiring moves or negates, and those that then need an offset."""
+    readings = make_unit_map(problem, source, wiring).apply(problem.split.train).midpoints
+    expected = source.pooled_features.midpoints[:, source.columns]
+    medians = np.median(readings, axis=0)
+    is_shifted = (medians < expected.min(axis=0)) | (medians > expected.max(axis=0))
+    return int(wiring.find_changes(counterparts).sum() + is_shifted.sum())
 
 
 def _keep_tied_starts(
@@ -141,9 +151,7 @@ def _keep_tied_starts(
     # Moments must do otherwise, and need a like behavior.
     wirings = [each for each in wirings if np.array_equal(each.inputs >= 0, is_measured)]
     factories = [make_rough_start, make_unit_start] + [make_motor_start] * bool(problem.actuators)
-    costs = {make: make(wirings[0]).row_costs.mean() for make in factories}
-    costs[make_unit_start] -= MIN_COST_MARGIN  # it has no fitted parameter, so it wins a tie
-    make_first = min(factories, key=costs.__getitem__)
+    make_first = min(factories, key=lambda make: make(wirings[0]).row_costs.mean())
     starts = [make_first(wiring) for wiring in wirings]
     if make_first is not make_unit_start:
         is_unchanged = [not each.find_changes(unchanged.inputs).any() for each in wirings]
