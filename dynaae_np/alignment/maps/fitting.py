@@ -26,7 +26,6 @@ MAX_RANKING_ROWS = 4000  # to rank the local minima of one family
 ROUNDING_ERROR = 1e-4  # in standard deviations; unchanged actuators are exact only in float64
 ERROR_SAMPLE_COUNT = 128  # gives each standard error to within 6%
 ALLOWANCE_PER_NAT = 0.7  # in standard deviations; gains absorb more physics than they leave
-ALLOWANCE_PER_NOISE = 0.4  # at least; noise on the deltas hides a misfit of its own size
 MAX_ALLOWANCE = 0.1  # no physics exceed this
 
 
@@ -132,8 +131,8 @@ class MapEstimation:
             return self.fit
 
         conditions = linearize_entries(entries, AffineMap(*network[-1]), action_map, self.space)
-        min_allowance = ALLOWANCE_PER_NOISE * self.problem.delta_noise
-        allowance = min(max(ALLOWANCE_PER_NAT * self.fit.discrepancy, min_allowance), MAX_ALLOWANCE)
+        misfit = max(ALLOWANCE_PER_NAT * self.fit.discrepancy, self.problem.delta_noise)
+        allowance = min(misfit, MAX_ALLOWANCE)
         decision = select_unchanged_entries(conditions, self.covariance, allowance)
         correction = self.space.make_matrix(decision.correction)
         network, action_map = _apply_correction(self.fit.candidate, self.space, correction)

@@ -27,6 +27,7 @@ COMPARISON_ROWS = 4000  # to tell apart wirings that differ in one weakly couple
 PLAUSIBILITY_ROWS = 2000  # enough to estimate a correlation
 MAX_CORRELATION_MARGIN = 3  # over chance; a wiring that is this far behind is no symmetry
 STATISTICS_WEIGHT = 0.5  # over chance; their order also reflects a skew, which no other test sees
+MAX_ROUGH_RATIO = 2.5  # over chance; with rough gains, an exact mirror image stays within this
 MAX_FINALIST_COUNT = 6  # each is refitted
 MIN_PREDICTION_CORRELATION = 0.6  # other physics stay above this, and mixed sensors below
 
@@ -158,11 +159,20 @@ def _keep_tied_starts(
         starts += [make_unit_start(wiring) for wiring in compress(wirings, is_unchanged)]
 
     best_costs = min((start.row_costs for start in starts), key=np.mean)
-    starts = [
-        start
-        for start in starts
-        if compare_row_costs(best_costs, start.row_costs, sample, min_margin=MIN_ROUGH_MARGIN) <= 1
-    ]
+    ratios = np.array(
+        [
+            compare_row_costs(best_costs, each.row_costs, sample, min_margin=MIN_ROUGH_MARGIN)
+            for each in starts
+        ]
+    )
+    tied = list(compress(starts, ratios <= 1))
+    feature_count = source.pooled_features.dimension
+    if not any(is_layout_kept(each.wiring, unchanged.inputs, feature_count) for each in starts):
+        # Nothing else speaks against a mirror image then, so it must lose with refitted gains.
+        tied += compress(
+            starts, (ratios > 1) & (ratios <= MAX_ROUGH_RATIO) & bool(problem.map_actions)
+        )
+    starts = tied
     margins = compute_correlation_margins(problem, space, [start.candidate for start in starts])
     return [
         start
