@@ -88,9 +88,10 @@ def estimate_sparse_map(
 
 
 def may_imitate_dense_map(fit: FittedMap, model: SensorModel, problem: AlignmentProblem) -> bool:
-    """Test whether a map changes every gain, and needs more than a wiring to explain the target.
+    """Test whether a map needs more than a wiring to explain the target.
 
-    That is further terms, or spare sensors together with a misfit or with other actuators.
+    That is further terms, unless it keeps a gain; or spare sensors with a misfit or with other
+    actuators, unless it keeps the layout too, since one of many gains may be 1 by chance.
     """
     network, action_map = fit.candidate
     has_terms = np.count_nonzero(network[0][0]) > len(model.measured)
@@ -98,8 +99,10 @@ def may_imitate_dense_map(fit: FittedMap, model: SensorModel, problem: Alignment
         action_map.matrix, problem.identity_action_map.matrix, atol=ROUNDING_ERROR
     )
     is_strained = has_other_actuators or not is_adequate(fit, problem)
-    is_flexible = has_terms or (model.has_spare_sensors and is_strained)
-    return bool(is_flexible) and EntryKind.SENSOR_GAIN not in fit.unchanged_kinds
+    keeps_gain = EntryKind.SENSOR_GAIN in fit.unchanged_kinds
+    if model.has_spare_sensors and is_strained:
+        return not (keeps_gain and model.is_layout_kept)
+    return bool(has_terms) and not keeps_gain
 
 
 def is_superseded(fit: FittedMap, model: SensorModel, problem: AlignmentProblem) -> bool:
