@@ -18,7 +18,11 @@ from dynaae_np.alignment.sensors.delay import shift_actions
 from dynaae_np.alignment.sensors.fitting import fit_sensor_model
 from dynaae_np.alignment.sensors.gains import may_imitate_dense_map
 from dynaae_np.alignment.sensors.survey import Survey, survey_logs
-from dynaae_np.alignment.source_model import MAX_STATE_DIMENSION, get_source_model
+from dynaae_np.alignment.source_model import (
+    MAX_STATE_DIMENSION,
+    count_state_dimensions,
+    get_dense_source_model,
+)
 from dynaae_np.alignment.timing import estimate_time_step_ratio
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.validation.checks import check_fit, run_checks
@@ -31,7 +35,7 @@ from dynaae_np.alignment.whitening import estimate_signal_subspace
 from dynaae_np.types import Generator
 
 MIN_IMAGE_DIMENSION = 64  # a linear map is always tried on this many signal dimensions
-IMAGE_DIMENSION_RATIO = 2  # or on this many per state dimension, as in stacked frames
+IMAGE_DIMENSION_RATIO = 2  # and on this many per state dimension, as in stacked frames
 
 
 def select_alignment_map(problem: AlignmentProblem, rng: Generator) -> AlignmentResult:
@@ -78,9 +82,8 @@ def _fit_families(problem: AlignmentProblem, rng: Generator) -> Iterator[Alignme
 
     sparse = _add_timing(validate_sensor_fit(sensor_fit, problem, rng), problem, survey)
     is_chosen = family and family.is_permutation
-    is_too_large = len(sensor_fit.model.measured) > MAX_STATE_DIMENSION
     has_other_cause = delay or sensor_fit.is_anchored or sparse.faulty_column is not None
-    if is_chosen or is_too_large or has_other_cause:
+    if is_chosen or has_other_cause or count_state_dimensions(problem) > MAX_STATE_DIMENSION:
         yield sparse
     elif may_imitate_dense_map(sensor_fit.fit, sensor_fit.model, problem):
         # Only the dense search finds the competitors of such a map.
@@ -110,16 +113,7 @@ def _fit_dense_families(
         logged: The same with its actions as logged. No such map compensates for a delay.
         rng: The source of all randomness.
     """
-    state_dimension = estimate_signal_subspace(
-        max(problem.source_datasets, key=len)
-    ).output_dimension
-    if state_dimension > MAX_STATE_DIMENSION:
-        raise ValueError(
-            f"source: found {state_dimension} state dimensions, and no wiring of the target's "
-            f"sensors; expected at most {MAX_STATE_DIMENSION} for a map that mixes them, or frames "
-            "in both domains"
-        )
-    source = get_source_model(problem.source_datasets, problem.seed, problem.settings.training)
+    source = get_dense_source_model(problem)
     signal_dimension = estimate_signal_subspace(problem.split.train).output_dimension
     max_sensor_dimension = max(MIN_IMAGE_DIMENSION, IMAGE_DIMENSION_RATIO * source.state_dimension)
     if signal_dimension > max_sensor_dimension and problem.map_type is not MapType.LINEAR:

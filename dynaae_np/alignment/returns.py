@@ -150,7 +150,7 @@ def _encode_inputs(
 def _train_network(inputs: Array, targets: Array, rng: Generator) -> MLPParameters:
     """Regress `targets` (n, 1) on `inputs` (n, input_size)."""
 
-    def compute_loss(networks: NetworkParameters, step: int) -> LossTerms:
+    def compute_loss(networks: NetworkParameters, _step: int) -> LossTerms:
         rows = rng.integers(len(inputs), size=BATCH_SIZE)
         first_weights, _ = networks["reward"][0]
         input_norms = anp.sqrt(anp.sum(anp.square(first_weights), axis=1) + EPSILON)

@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from dynaae_np.alignment.dynamics import DynamicsModel, fit_dynamics_model, shrink_network
+from dynaae_np.alignment.problem import AlignmentProblem
 from dynaae_np.alignment.sampling import (
     VALIDATION_INTERVAL,
     sample_nonstationary_mask,
@@ -72,11 +73,34 @@ class _HashableDatasets:
     datasets: list[MidpointTransitions] = field(compare=False)
 
 
+def count_state_dimensions(problem: AlignmentProblem) -> int:
+    """Count the signal dimensions of all of the source's features."""
+    return estimate_signal_subspace(max(problem.source_datasets, key=len)).output_dimension
+
+
+def get_dense_source_model(problem: AlignmentProblem) -> SourceModel:
+    """Return the model of all of the source's features, for a map that mixes them.
+
+    Raises:
+        ValueError: If they have more than `MAX_STATE_DIMENSION` signal dimensions.
+    """
+    dimension = count_state_dimensions(problem)
+    if dimension > MAX_STATE_DIMENSION:
+        raise ValueError(
+            f"source: found {dimension} state dimensions, and no wiring of the target's sensors; "
+            f"expected at most {MAX_STATE_DIMENSION} for a map that mixes them, or frames in both "
+            "domains"
+        )
+    datasets = problem.source_datasets
+    columns = np.arange(datasets[0].dimension)
+    return get_source_model(datasets, problem.seed, problem.settings.training, columns)
+
+
 def get_source_model(
     datasets: list[MidpointTransitions],
     seed: int,
     settings: TrainingSettings,
-    columns: Array | None = None,
+    columns: Array,
 ) -> SourceModel:
     """Return the result of `fit_source_model`, reusing a recent one if the arguments are equal.
 
@@ -88,8 +112,7 @@ def get_source_model(
             digest.update(repr(array.shape).encode())
             digest.update(np.ascontiguousarray(array))
     source = _HashableDatasets(digest.digest(), datasets)
-    indices = tuple(range(datasets[0].dimension) if columns is None else columns)
-    return _fit_cached_source_model(source, indices, seed, settings)
+    return _fit_cached_source_model(source, tuple(columns), seed, settings)
 
 
 @lru_cache(maxsize=2)  # the source as it is, and as one target degrades it

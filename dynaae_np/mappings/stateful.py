@@ -32,7 +32,7 @@ class StateEstimator:
 
     Attributes:
         input_indices: The p columns of the source's flat observation that the target measures.
-        output_indices: The q columns that are estimated, which include those.
+        output_indices: The q columns that are estimated.
         mean: For each column of the source's flat observation, in its units.
         scale: The same shape. With `mean`, it standardizes both inputs and outputs.
         decays: The memory of each leaky average, where 0 is the reading itself.

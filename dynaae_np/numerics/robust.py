@@ -11,7 +11,7 @@ from dynaae_np.types import Array
 
 DEGREES_OF_FREEDOM = 4  # tails heavy enough to discount contacts and episode resets
 EM_ITERATIONS = 4  # the sample weights converge quickly
-IRLS_ITERATIONS = 4  # so does the regression that uses them
+IRLS_ITERATIONS = 4  # a regression with those weights converges as quickly
 MIN_INLIER_WEIGHT = 0.1  # a row of less weight is many standard deviations out
 
 

@@ -30,7 +30,7 @@ def make_distance_function(
         dtype: The dtype of the observations that the policy takes.
     """
     if policy is not None:
-        return partial(_compute_policy_distance, source, policy, dtype, MAX_POLICY_STATES)
+        return partial(_compute_policy_distance, source, policy, dtype)
     variances = np.vstack([dataset.observations for dataset in source.datasets]).var(axis=0)
     if source.is_vector:
         return partial(compute_sensor_error, variances=variances, gain=POLICY_ERROR_GAIN)
@@ -41,13 +41,14 @@ def _compute_policy_distance(
     source: EncodedDomain,
     policy: Policy,
     dtype: np.dtype,
-    max_row_count: int,
     features: Array,
     estimates: Array,
 ) -> float:
     """Compare the policy's actions on two arrays (n, p), beyond its own randomness."""
     actions, repeated_actions, other_actions = (
-        query_policy(source, policy, dtype, source.scaler.inverse_transform(rows[:max_row_count]))
+        query_policy(
+            source, policy, dtype, source.scaler.inverse_transform(rows[:MAX_POLICY_STATES])
+        )
         for rows in (features, features, estimates)
     )
     randomness = compute_action_disagreement(actions, repeated_actions)

@@ -23,7 +23,7 @@ TARGET = make_arm_transitions(1).select_rows(slice(600))
 
 @pytest.fixture(scope="module")
 def source_model():
-    return get_source_model([make_arm_transitions(0)], 0, SETTINGS)
+    return get_source_model([make_arm_transitions(0)], 0, SETTINGS, np.arange(4))
 
 
 @pytest.fixture(params=[CorrectionSpace.for_columns, CorrectionSpace.for_states])

@@ -41,7 +41,7 @@ def transform_sensors(matrix, offsets=0):
 
 
 def align_to_source(target, **options):
-    return align_without_raising(SOURCE, target, settings=None, **options)
+    return align_without_raising(SOURCE, target, **options)
 
 
 def list_changed_columns(rows):

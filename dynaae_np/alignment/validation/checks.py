@@ -12,7 +12,6 @@ from dynaae_np.alignment.settings import Thresholds
 from dynaae_np.alignment.validation.metrics import ValidationMetrics
 from dynaae_np.types import EPSILON
 
-PASSING_SCORE = 0.5  # the score of a map whose worst check is at its limit
 SCORE_EXPONENT = 4  # the score is above 0.9 at half of a limit, and below 0.1 at twice it
 
 
