@@ -16,7 +16,7 @@ from dynaae_np.alignment.problem import AlignmentProblem, MapType
 from dynaae_np.alignment.sampling import shuffle_rows
 from dynaae_np.alignment.sensors.delay import shift_actions
 from dynaae_np.alignment.sensors.fitting import fit_sensor_model
-from dynaae_np.alignment.sensors.gains import may_imitate_dense_map
+from dynaae_np.alignment.sensors.gains import is_anchored, may_imitate_dense_map
 from dynaae_np.alignment.sensors.survey import Survey, survey_logs
 from dynaae_np.alignment.source_model import (
     MAX_STATE_DIMENSION,
@@ -82,10 +82,11 @@ def _fit_families(problem: AlignmentProblem, rng: Generator) -> Iterator[Alignme
 
     sparse = _add_timing(validate_sensor_fit(sensor_fit, problem, rng), problem, survey)
     is_chosen = family and family.is_permutation
-    has_other_cause = delay or sensor_fit.is_anchored or sparse.faulty_column is not None
+    fit, model = sensor_fit.fit, sensor_fit.model
+    has_other_cause = delay or is_anchored(fit, model) or sparse.faulty_column is not None
     if is_chosen or has_other_cause or count_state_dimensions(problem) > MAX_STATE_DIMENSION:
         yield sparse
-    elif may_imitate_dense_map(sensor_fit.fit, sensor_fit.model, problem):
+    elif may_imitate_dense_map(fit, model, problem):
         # Only the dense search finds the competitors of such a map.
         yield next(dense_results)
         yield sparse

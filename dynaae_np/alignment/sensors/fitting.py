@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynaae_np.alignment.estimation.unchanged import EntryKind
 from dynaae_np.alignment.maps.fitting import FittedMap
 from dynaae_np.alignment.problem import AlignmentProblem
 from dynaae_np.alignment.sensors.candidates import list_candidate_wirings
@@ -44,11 +43,6 @@ class SensorFit(NamedTuple):
     source: SourceModel
     fit: FittedMap
     is_assumed: Array
-
-    @property
-    def is_anchored(self) -> bool:
-        """Whether sensors kept their layout and a gain, so that a misfit is not the map's fault."""
-        return self.model.is_layout_kept and EntryKind.SENSOR_GAIN in self.fit.unchanged_kinds
 
 
 def fit_sensor_model(problem: AlignmentProblem, survey: Survey, rng: Generator) -> SensorFit | None:

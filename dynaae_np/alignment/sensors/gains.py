@@ -87,11 +87,21 @@ def estimate_sparse_map(
     return replace(fit, finalists=selection.finalists)
 
 
+def is_anchored(fit: FittedMap, model: SensorModel) -> bool:
+    """Test whether sensors kept their layout and gains, so that a misfit is not the map's fault.
+
+    One gain suffices, unless spare sensors let the search choose an order and a gain by chance.
+    """
+    gain_count = sum(entry.kind is EntryKind.SENSOR_GAIN for entry in fit.unchanged)
+    chance_count = len(model.measured) / 2 if model.has_spare_sensors else 0
+    return model.is_layout_kept and gain_count > chance_count
+
+
 def may_imitate_dense_map(fit: FittedMap, model: SensorModel, problem: AlignmentProblem) -> bool:
     """Test whether a map needs more than a wiring to explain the target.
 
     That is further terms, unless it keeps a gain; or spare sensors with a misfit or with other
-    actuators, unless it keeps the layout too, since one of many gains may be 1 by chance.
+    actuators, unless it is anchored.
     """
     network, action_map = fit.candidate
     has_terms = np.count_nonzero(network[0][0]) > len(model.measured)
@@ -99,10 +109,9 @@ def may_imitate_dense_map(fit: FittedMap, model: SensorModel, problem: Alignment
         action_map.matrix, problem.identity_action_map.matrix, atol=ROUNDING_ERROR
     )
     is_strained = has_other_actuators or not is_adequate(fit, problem)
-    keeps_gain = EntryKind.SENSOR_GAIN in fit.unchanged_kinds
     if model.has_spare_sensors and is_strained:
-        return not (keeps_gain and model.is_layout_kept)
-    return bool(has_terms) and not keeps_gain
+        return not is_anchored(fit, model)
+    return bool(has_terms) and EntryKind.SENSOR_GAIN not in fit.unchanged_kinds
 
 
 def is_superseded(fit: FittedMap, model: SensorModel, problem: AlignmentProblem) -> bool:

@@ -8,6 +8,7 @@ from dynaae_np.alignment.problem import AlignmentProblem, MapType
 from dynaae_np.alignment.sampling import select_policy_logs
 from dynaae_np.alignment.sensors.exogenous import compare_clocks
 from dynaae_np.alignment.sensors.fitting import SensorFit
+from dynaae_np.alignment.sensors.gains import is_anchored
 from dynaae_np.alignment.sensors.model import SensorModel
 from dynaae_np.alignment.sensors.spectra import filter_sensors
 from dynaae_np.alignment.sensors.state_estimator import train_state_estimator
@@ -38,7 +39,7 @@ def validate_sensor_fit(
         problem = replace(problem, target_datasets=logged.target_datasets)
     # A demanded identity was compared with no other wiring, so a misfit may be its own fault.
     is_searched = logged.map_type is not MapType.IDENTITY
-    is_trusted = sensor_fit.is_anchored and is_searched
+    is_trusted = is_anchored(fit, model) and is_searched
     tolerance = PHYSICS_TOLERANCE * is_trusted
     max_discrepancy = MAX_SPARSE_DISCREPANCY * (len(model.measured) if is_trusted else 1)
     max_discrepancy += MAX_FILTER_DISCREPANCY * np.count_nonzero(model.memories)
