@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium.wrappers import TimeLimit, TransformObservation
 from numpy.testing import assert_allclose
 
 import dynaae_np as dynaae
@@ -102,3 +103,24 @@ def test_walking_example_survives_a_delay_and_a_missing_velocity(capsys):
     lines = capsys.readouterr().out.splitlines()[-3:]
     source, untranslated, translated = (float(line.split()[-1]) for line in lines)
     assert untranslated < 0.5 * source and translated > 0.9 * source
+
+
+def test_other_units_do_not_select_a_mirror_image_whose_rough_gains_fit_better(rng):
+    walker = runpy.run_path(str(Path(__file__).parents[2] / "examples/walking_robot.py"))
+    source_env = TimeLimit(walker["WalkerEnv"](), 200)
+    target_env = TransformObservation(
+        TimeLimit(walker["WalkerEnv"](2, False), 200),
+        lambda terms: terms | {"tilt": 57.3 * terms["tilt"]},
+        None,
+    )
+
+    def select_noisy_action(terms):
+        return walker["walk_on_terms"](terms) + rng.normal(0, 0.1, 2)
+
+    source = [
+        gym.collect(source_env, 4000, seed=101),
+        gym.collect(source_env, 4000, select_noisy_action, seed=102),
+    ]
+    report = dynaae.align(source, gym.collect(target_env, 2500, seed=103), seed=100).report
+    changed_names = [row["name"] for row in report.sensors if row["status"] == "changed"]
+    assert changed_names == ["tilt[0]", "tilt[1]"]

@@ -27,7 +27,7 @@ COMPARISON_ROWS = 4000  # to tell apart wirings that differ in one weakly couple
 PLAUSIBILITY_ROWS = 2000  # enough to estimate a correlation
 MAX_CORRELATION_MARGIN = 3  # over chance; a wiring that is this far behind is no symmetry
 STATISTICS_WEIGHT = 0.5  # over chance; their order also reflects a skew, which no other test sees
-MAX_ROUGH_RATIO = 2.5  # over chance; with rough gains, an exact mirror image stays within this
+MAX_ROUGH_RATIO = 4  # over chance; with rough gains, an exact mirror image stays within this
 MAX_FINALIST_COUNT = 6  # each is refitted
 MIN_PREDICTION_CORRELATION = 0.6  # other physics stay above this, and mixed sensors below
 
@@ -72,7 +72,7 @@ def select_wiring(
     feature_count = source.pooled_features.dimension
     actions = slice(feature_count, None)
     unchanged = Wiring(counterparts, np.ones(len(counterparts)))
-    starts = _keep_tied_starts(source, problem, space, wirings, unchanged)
+    starts = _keep_tied_starts(source, problem, space, wirings, unchanged, rng)
     if problem.map_type is None and not _is_plausible(source, problem, space, starts[0].candidate):
         return None
 
@@ -123,6 +123,7 @@ def _keep_tied_starts(
     space: CorrectionSpace,
     wirings: list[Wiring],
     unchanged: Wiring,
+    rng: Generator,
 ) -> list[_Start]:
     """Give each wiring rough gains, and keep those that no evidence clearly rejects."""
     sample = problem.split.train.select_rows(slice(SCREENING_ROWS))
@@ -166,12 +167,12 @@ def _keep_tied_starts(
         ]
     )
     tied = list(compress(starts, ratios <= 1))
+    doubtful = list(compress(starts, (ratios > 1) & (ratios <= MAX_ROUGH_RATIO)))
     feature_count = source.pooled_features.dimension
-    if not any(is_layout_kept(each.wiring, unchanged.inputs, feature_count) for each in starts):
-        # Nothing else speaks against a mirror image then, so it must lose with refitted gains.
-        tied += compress(
-            starts, (ratios > 1) & (ratios <= MAX_ROUGH_RATIO) & bool(problem.map_actions)
-        )
+    if any(is_layout_kept(each.wiring, unchanged.inputs, feature_count) for each in starts):
+        tied += _retry_simplest_start(source, problem, tied, doubtful, unchanged.inputs, rng)
+    elif problem.map_actions:  # a mirror image must lose as a finalist, with refitted gains
+        tied += doubtful
     starts = tied
     margins = compute_correlation_margins(problem, space, [start.candidate for start in starts])
     return [
@@ -179,6 +180,28 @@ def _keep_tied_starts(
         for start, margin in zip(starts, [0, *margins], strict=True)
         if margin < MAX_CORRELATION_MARGIN
     ]
+
+
+def _retry_simplest_start(
+    source: SourceModel,
+    problem: AlignmentProblem,
+    tied: list[_Start],
+    doubtful: list[_Start],
+    counterparts: Array,
+    rng: Generator,
+) -> list[_Start]:
+    """Return the start of the fewest changes if it is doubtful, and ties with refitted gains."""
+    simplest = min(tied + doubtful, key=lambda each: each.wiring.find_changes(counterparts).sum())
+    if any(simplest is each for each in tied):
+        return []
+    space = CorrectionSpace.for_columns(source)
+    maps = [
+        improve_rough_map(source, problem, space.fix_actions(), each.candidate, rng)
+        for each in (tied[0], simplest)
+    ]
+    sample = problem.split.train.select_rows(slice(COMPARISON_ROWS))
+    (comparison,) = compare_finalists(source, problem, space, maps, sample, rng)
+    return [simplest] if comparison.separation <= 1 else []
 
 
 def make_unit_map(problem: AlignmentProblem, source: SourceModel, wiring: Wiring) -> CandidateMap:
