@@ -26,6 +26,7 @@ MAX_RANKING_ROWS = 4000  # to rank the local minima of one family
 ROUNDING_ERROR = 1e-4  # in standard deviations; unchanged actuators are exact only in float64
 ERROR_SAMPLE_COUNT = 128  # gives each standard error to within 6%
 ALLOWANCE_PER_NAT = 0.7  # in standard deviations; gains absorb more physics than they leave
+MIN_ALLOWANCE = 0.002  # no policy notices this
 MAX_ALLOWANCE = 0.1  # no physics exceed this
 
 
@@ -117,7 +118,9 @@ class MapEstimation:
         errors = self._sample_errors(estimate.covariance)
         self.fit = FittedMap(map_type, candidate, self.space, errors, estimate.discrepancy)
 
-    def keep_unchanged(self, sensors: ColumnBlock | None = None) -> FittedMap:
+    def keep_unchanged(
+        self, sensors: ColumnBlock | None = None, min_allowance: float = MIN_ALLOWANCE
+    ) -> FittedMap:
         """Apply `select_unchanged_entries` to the actuators, and to the sensors of a sparse map."""
         network, action_map = self.fit.candidate
         sensor_entries = sensors.list_entries(AffineMap(*network[0])) if sensors else []
@@ -131,8 +134,7 @@ class MapEstimation:
             return self.fit
 
         conditions = linearize_entries(entries, AffineMap(*network[-1]), action_map, self.space)
-        misfit = max(ALLOWANCE_PER_NAT * self.fit.discrepancy, self.problem.delta_noise)
-        allowance = min(misfit, MAX_ALLOWANCE)
+        allowance = min(max(ALLOWANCE_PER_NAT * self.fit.discrepancy, min_allowance), MAX_ALLOWANCE)
         decision = select_unchanged_entries(conditions, self.covariance, allowance)
         correction = self.space.make_matrix(decision.correction)
         network, action_map = _apply_correction(self.fit.candidate, self.space, correction)

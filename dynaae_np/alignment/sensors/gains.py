@@ -8,6 +8,7 @@ from dynaae_np.alignment.estimation.corrections import CorrectionSpace
 from dynaae_np.alignment.estimation.unchanged import EntryKind
 from dynaae_np.alignment.maps.entries import ColumnBlock
 from dynaae_np.alignment.maps.fitting import (
+    MIN_ALLOWANCE,
     ROUNDING_ERROR,
     FittedMap,
     MapEstimation,
@@ -44,16 +45,18 @@ def estimate_sparse_map(
     inputs = selection.wiring.inputs[source.columns]
     block = ColumnBlock(problem.sensors, source.columns, inputs, is_actuators=False)
     map_type = MapType.SCALED_PERMUTATION
+    # Noise on the deltas hides a misfit of its own size, which a kept layout may have.
+    min_allowance = problem.delta_noise if model.is_layout_kept else MIN_ALLOWANCE
     start = _select_start(problem, space, selection.finalists[0])
     estimation = MapEstimation(source, problem, map_type, space, start, rng)
-    fit = estimation.keep_unchanged(block)
+    fit = estimation.keep_unchanged(block, min_allowance)
     if is_superseded(fit, model, problem):
         return replace(fit, finalists=selection.finalists)
     if problem.actuators and EntryKind.ACTUATOR_GAIN not in fit.unchanged_kinds:
         # Other motors change all moments, so the way from the start is long, and nearly level.
         start = improve_rough_map(source, problem, space, estimation.fit.candidate, rng)
         estimation = MapEstimation(source, problem, map_type, space, start, rng)
-        fit = estimation.keep_unchanged(block)
+        fit = estimation.keep_unchanged(block, min_allowance)
 
     for _ in range(MAX_TERM_ROUNDS if problem.map_type is None else 0):
         if fit.discrepancy < MIN_TERM_MISFIT:
@@ -62,7 +65,7 @@ def estimate_sparse_map(
         if richer.fit.discrepancy > MAX_REMAINING_MISFIT * estimation.fit.discrepancy:
             break
         estimation = richer
-        fit = estimation.keep_unchanged(block)
+        fit = estimation.keep_unchanged(block, min_allowance)
 
     unit_map = make_unit_map(problem, source, selection.wiring)
     unit_entries = block.list_entries(AffineMap(*unit_map.network[0]))

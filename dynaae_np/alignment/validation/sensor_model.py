@@ -19,7 +19,7 @@ from dynaae_np.types import Array, Generator
 
 PHYSICS_TOLERANCE = 0.25  # of a delta; softer servos stay below it, and another rate does not
 MAX_SPARSE_DISCREPANCY = 0.5  # in nats; unchanged sensors may leave this much each
-MAX_FILTER_DISCREPANCY = 1  # in nats; without noise, the error of one filter's memory leaves it
+FILTER_TOLERANCE = 0.12  # of a delta; the error of an estimated memory stays below it
 MEMORY_TOLERANCE = 0.25  # two logs of one filter give memories that differ by less
 
 
@@ -40,9 +40,8 @@ def validate_sensor_fit(
     # A demanded identity was compared with no other wiring, so a misfit may be its own fault.
     is_searched = logged.map_type is not MapType.IDENTITY
     is_trusted = is_anchored(fit, model) and is_searched
-    tolerance = PHYSICS_TOLERANCE * is_trusted
+    tolerance = PHYSICS_TOLERANCE if is_trusted else FILTER_TOLERANCE * model.memories.any()
     max_discrepancy = MAX_SPARSE_DISCREPANCY * (len(model.measured) if is_trusted else 1)
-    max_discrepancy += MAX_FILTER_DISCREPANCY * np.count_nonzero(model.memories)
     result = validate_fitted_map(source, problem, fit, rng, tolerance)
 
     clock = compare_clocks(logged, model.passed)
