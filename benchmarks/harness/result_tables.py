@@ -165,11 +165,10 @@ def format_target_table(
         digits: The number of decimal places.
         worst: Selects the worst value of `column`, which is shown if a case has several seeds.
     """
-    has_one_subject = len({row["case"].split("/")[1] for row in rows}) == 1
     labeled_rows = []
     for row in rows:
         _, subject, target = row["case"].split("/")
-        label = f"{subject}, {target}" if heading and not has_one_subject else target
+        label = f"{subject}, {target}" if heading and subject != "digits" else target
         labeled_rows.append(row | {"label": label, "heading": heading or subject})
     headings = list(group_rows(labeled_rows, "heading"))
     statistics = {name: (extra, digits, mean) for name, extra in (extra_columns or {}).items()}
