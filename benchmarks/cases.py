@@ -72,14 +72,14 @@ TIMING_TARGETS = {
     "control rate × 0.5": Target(physics=Physics(time_step=2.0), expected_codes=RATE_CODES),
     "control rate × 2": Target(physics=Physics(time_step=0.5), expected_codes=RATE_CODES),
 }
+HEAVIER = Target(physics=Physics(mass=1.2), expected_codes=(*FORCE_CODES, "behavior_mismatch"))
 CALIBRATION_TARGETS = {
     "sensors scrambled": Target(),
     "sensors mixed": Target(SensorKind.MIXED),
     "actuators scrambled, gear × 0.7": Target(physics=Physics(gear=0.7), map_actions=True),
     "actuators scrambled, gear × 1.5": Target(physics=Physics(gear=1.5), map_actions=True),
-    "mass × 1.2": Target(
-        physics=Physics(mass=1.2), expected_codes=(*FORCE_CODES, "behavior_mismatch")
-    ),
+    "mass × 1.2": HEAVIER,
+    "mass × 1.2, only a noisy policy log": HEAVIER._replace(has_noiseless_log=False),
 }
 
 # Hopper's linear policy is omitted: sensor errors of 1.5% scale its return by 0.6 to 1.7.
@@ -99,6 +99,7 @@ LINEAR_POLICY_TARGETS = {
 ROBOT_OVERRIDES = {
     ("robots", "sensors scrambled"): (*LEGGED_ROBOTS, "Reacher"),
     ("robots", "sensors and actuators scrambled, no known column"): ("Ant",),
+    ("calibration", "mass × 1.2, only a noisy policy log"): ("Hopper",),
     ("linear", "policy's log, saturating"): ("Swimmer", "HalfCheetah"),
 }
 

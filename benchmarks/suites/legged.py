@@ -60,7 +60,8 @@ def run_calibration(robot: str, faults: tuple[Fault, ...], context: RunContext) 
     options = {}
     if has_actuator_fault(faults):
         options = {"map_actions": True, "known_columns": KNOWN_ACTUATOR}
+    sources = [*task.get_source_logs(), task.get_noiseless_log()]
     translator, row = time_calibration(
-        task.get_source_logs(), env, task.policy, MAX_CALIBRATION_STEPS, task.seed, **options
+        sources, env, task.policy, MAX_CALIBRATION_STEPS, task.seed, **options
     )
     return row | summarize_translator(translator, task, faults)

@@ -24,6 +24,7 @@ class Target(NamedTuple):
     behavior: str = "random"
     step_count: int = 5000
     source_behaviors: tuple[str, ...] = ("random", "policy")
+    has_noiseless_log: bool = True  # in closed loop, the source also logs the policy without noise
     physics: Physics = robots.SOURCE_PHYSICS
     has_base_velocity: bool = True
     row_shift: int = 0  # each row holds the action of this many rows earlier
@@ -99,9 +100,10 @@ def run_alignment(policy_file: str, robot: str, target: Target, context: RunCont
 
 
 def run_calibration(policy_file: str, robot: str, target: Target, context: RunContext) -> Row:
-    """Calibrate in closed loop, given the source's random log and its policy's log."""
+    """Calibrate in closed loop, given the logs that the source's environment would give."""
     task = make_task(policy_file, robot, context)
-    sources = [task.get_states("source", behavior) for behavior in target.source_behaviors]
+    behaviors = [*target.source_behaviors, *["noiseless policy"] * target.has_noiseless_log]
+    sources = [task.get_states("source", behavior) for behavior in behaviors]
     sensors = SensorModel(target.sensors, sources[0].observations, task.seed)
     actuators, options = make_actuators(task, target, sources[0].actions.shape[1])
     convert_action = actuators.convert_to_source if actuators else None

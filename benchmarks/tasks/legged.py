@@ -264,6 +264,11 @@ class LeggedTask:
             self._get_log((), SOURCE_STEP_COUNT, policy, policy_seed),
         ]
 
+    def get_noiseless_log(self) -> dynaae.Transitions:
+        """Return the source's log of the policy without action noise."""
+        seed = self.seed + simulation.NOISELESS_POLICY_SEED_OFFSET
+        return self._get_log((), SOURCE_STEP_COUNT, self._run_policy_on_terms, seed)
+
     def get_target_log(self, faults: Collection[Fault]) -> dynaae.Transitions:
         """Return the target's random log, without rewards."""
         seed = self.seed + simulation.TARGET_SEED_OFFSET

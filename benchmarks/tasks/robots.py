@@ -48,6 +48,7 @@ LOG_SEED_OFFSETS = {
     ("source", "policy"): 1000,
     ("target", "random"): 2000,
     ("target", "policy"): 3000,
+    ("source", "noiseless policy"): simulation.NOISELESS_POLICY_SEED_OFFSET,
 }
 
 
@@ -163,7 +164,9 @@ class RobotTask:
     ) -> dynaae.Transitions:
         """Return a log of true states. `LOG_SEED_OFFSETS` lists each `domain` and `behavior`."""
         seed = self.seed + LOG_SEED_OFFSETS[domain, behavior]
-        policy = simulation.add_action_noise(self.policy, seed) if behavior == "policy" else None
+        policy = None if behavior == "random" else self.policy
+        if behavior == "policy":
+            policy = simulation.add_action_noise(policy, seed)
         actor = self.policy.digest if policy else "random"
         return self.cache.get_or_collect_transitions(
             (self.robot, actor, seed, step_count, *astuple(physics)),

@@ -56,7 +56,7 @@ class CalibrationSettings:
     """The closed loop of `gym.calibrate_translator` (`gym/calibration.py`)."""
 
     exploration_fraction: float = 1 / 3  # of the steps; the first map must find the assignment
-    max_rounds: int = 5  # the map settles within two or three, and must then run itself
+    max_rounds: int = 6  # the map settles within two or three, and the others measure it
     settled_change: float = 0.02  # in standard deviations; a round leaves about what it changes
     sufficient_return: float = 0.92  # once the interval is above this, no further step is taken
     source_steps: int = 20_000  # of each behavior, if the source is an environment

@@ -23,8 +23,10 @@ from dynaae_np.gym.spaces import (
 from dynaae_np.logs import Transitions
 from dynaae_np.policies import Policy, discard_policy_state, reset_policy, validate_callable
 from dynaae_np.translation.options import validate_integer
+from dynaae_np.types import Generator
 
 MAX_EPISODE_STEPS = 100_000  # `mean_return` takes a longer episode for one that never ends
+SEED_LIMIT = 2**31  # every environment accepts a seed below this
 
 
 class Step(NamedTuple):
@@ -87,6 +89,11 @@ def mean_return(env: Any, policy: Policy | None = None, episodes: int = 20, seed
                     f"env: an episode exceeded {MAX_EPISODE_STEPS:,} steps; wrap it in a TimeLimit"
                 )
     return total_reward / episodes
+
+
+def draw_seed(rng: Generator) -> int:
+    """Draw the seed of one log."""
+    return int(rng.integers(SEED_LIMIT))
 
 
 def open_environment(env: Any) -> AbstractContextManager[Any]:

@@ -46,6 +46,25 @@ class FragileEnv(gymnasium.Wrapper):
         return observation, reward, bool(observation[0] > 0.6), truncated, info
 
 
+class NoiseIntolerantEnv(gymnasium.Wrapper):
+    """Has the source's dynamics, but after the exploration it terminates on a noisy action."""
+
+    termination_count = 0
+    step_count = 0
+
+    def reset(self, **options):
+        self.observation, info = self.env.reset(**options)
+        return self.observation, info
+
+    def step(self, action):
+        self.step_count += 1
+        noise = np.abs(action - np.clip(example.hold_pose(self.observation), -1, 1)).max()
+        terminated = bool(self.step_count > MAX_STEPS / 3 and noise > 0.45)
+        self.termination_count += terminated
+        self.observation, reward, _, truncated, info = self.env.step(action)
+        return self.observation, reward, terminated, truncated, info
+
+
 def calibrate(target_env, source=None, **options):
     source = source or get_source_logs()
     return gym.calibrate_translator(
@@ -66,6 +85,13 @@ def monitored_env():
 @pytest.fixture(scope="module")
 def translator(monitored_env):
     return calibrate(monitored_env, map_actions=True)
+
+
+def test_return_is_estimated_without_the_noise_that_only_the_target_cannot_tolerate():
+    target_env = NoiseIntolerantEnv(example.make_source_env())
+    report = calibrate(target_env, example.make_source_env()).report
+    assert report.estimated_return == pytest.approx(1, abs=0.05)
+    assert target_env.termination_count > 5
 
 
 def test_scrambled_robot_keeps_the_estimated_return_and_stops_early(translator, monitored_env):
@@ -111,7 +137,7 @@ def test_lost_return_is_estimated_and_rejected(translator):
     def make_weak_env():
         return gymnasium.wrappers.TransformAction(example.make_target_env(), lambda a: a / 3, None)
 
-    log = record_run(translator, make_weak_env(), 2000)
+    log = record_run(translator, make_weak_env())
     report = translator.validate(
         get_source_logs(), log, policy=example.hold_pose, settings=SETTINGS
     )
