@@ -1,10 +1,14 @@
 """Fixtures that several test files share."""
 
+from functools import cache
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
 import dynaae_np as dynaae
+from dynaae_np.alignment import source_model
 from dynaae_np.experiments import digits
 from dynaae_np.experiments.shifts import invert
 from synthetic_systems import SHORT_TRAINING_CONFIG, make_skewed_system
@@ -13,6 +17,14 @@ from synthetic_systems import SHORT_TRAINING_CONFIG, make_skewed_system
 @pytest.fixture(scope="session", autouse=True)
 def single_blas_thread():
     with threadpool_limits(1):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def unbounded_source_model_cache():
+    """Many tests share a source, whose model the package's small cache would evict."""
+    fit_model = cache(source_model._fit_cached_source_model.__wrapped__)
+    with patch.object(source_model, "_fit_cached_source_model", fit_model):
         yield
 
 

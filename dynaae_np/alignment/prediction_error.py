@@ -8,8 +8,6 @@ The first term is that of `likelihood.py`. KL compares the two domains' distribu
 The parameters are one matrix of shape (p + 1, d), with the weights above the offset.
 """
 
-from typing import NamedTuple
-
 import autograd.numpy as anp
 import numpy as np
 from autograd import value_and_grad
@@ -141,19 +139,12 @@ class PredictionErrorObjective:
         return KL_WEIGHT * anp.log1p(self.divergence(matrix))
 
 
-class OptimizedMap(NamedTuple):
-    """A local minimum of the objective, and its value."""
-
-    affine_map: AffineMap
-    cost: float
-
-
 def minimize_prediction_error(
     objective: PredictionErrorObjective,
     rng: Generator,
     *,
     reflect: bool = False,
-) -> OptimizedMap:
+) -> tuple[AffineMap, float]:
     """Minimize the objective by BFGS, starting from its Gauss-Newton matrix.
 
     Args:
@@ -162,7 +153,7 @@ def minimize_prediction_error(
         reflect: Whether to start from `reflect_undetermined_directions` of the initial map.
 
     Returns:
-        The optimized map.
+        The optimized map, and its cost.
     """
     kl_hessian = objective.estimate_kl_hessian()
     hessian = objective.estimate_fisher_information(rng) + kl_hessian
@@ -179,7 +170,7 @@ def minimize_prediction_error(
         max_iterations=MAX_BFGS_ITERATIONS,
     )
     matrix = result.point.reshape(objective.initial_matrix.shape)
-    return OptimizedMap(AffineMap(matrix[:-1], matrix[-1]), result.value)
+    return AffineMap(matrix[:-1], matrix[-1]), result.value
 
 
 def reflect_undetermined_directions(

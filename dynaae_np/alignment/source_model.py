@@ -91,28 +91,21 @@ def get_dense_source_model(problem: AlignmentProblem) -> SourceModel:
             f"expected at most {MAX_STATE_DIMENSION} for a map that mixes them, or frames in both "
             "domains"
         )
-    datasets = problem.source_datasets
-    columns = np.arange(datasets[0].dimension)
-    return get_source_model(datasets, problem.seed, problem.settings.training, columns)
+    return get_source_model(problem, np.arange(problem.source_datasets[0].dimension))
 
 
-def get_source_model(
-    datasets: list[MidpointTransitions],
-    seed: int,
-    settings: TrainingSettings,
-    columns: Array,
-) -> SourceModel:
+def get_source_model(problem: AlignmentProblem, columns: Array) -> SourceModel:
     """Return the result of `fit_source_model`, reusing a recent one if the arguments are equal.
 
     So a process that aligns or validates several targets against one source fits its model once.
     """
     digest = hashlib.sha256()
-    for dataset in datasets:
+    for dataset in problem.source_datasets:
         for array in (dataset.midpoints, dataset.deltas, dataset.actions):
             digest.update(repr(array.shape).encode())
             digest.update(np.ascontiguousarray(array))
-    source = _HashableDatasets(digest.digest(), datasets)
-    return _fit_cached_source_model(source, tuple(columns), seed, settings)
+    source = _HashableDatasets(digest.digest(), problem.source_datasets)
+    return _fit_cached_source_model(source, tuple(columns), problem.seed, problem.settings.training)
 
 
 @lru_cache(maxsize=2)  # the source as it is, and as one target degrades it

@@ -17,6 +17,8 @@ from dynaae_np.translation.domains import (
 )
 from dynaae_np.translator import Translator
 
+CHECKED_ACTION_ROWS = 1000  # for an early error; the rows in use are checked as they are encoded
+
 
 @dataclass(frozen=True)
 class AlignOptions:
@@ -67,7 +69,8 @@ class AlignOptions:
             raise ValueError("map_actions: found discrete actions; expected continuous ones")
         if self.map_actions and not may_be_sensors(logs[0]):
             raise ValueError("map_actions: needs state sensors; found frames in the target")
-        source.action_encoder.encode(logs[0].actions)  # rejects another shape or set of actions
+        # This rejects another shape or set of actions.
+        source.action_encoder.encode(logs[0].actions[:CHECKED_ACTION_ROWS])
         if self.known_columns is not None:
             validate_known_columns(self.known_columns, source, logs, self.map_actions)
         if initial:

@@ -11,7 +11,7 @@ from dynaae_np.alignment.estimation.moment_conditions import compare_all_rows
 from dynaae_np.alignment.maps.fitting import compute_difference_matrix
 from dynaae_np.alignment.problem import CandidateMap
 from dynaae_np.alignment.settings import TrainingSettings
-from dynaae_np.alignment.source_model import get_source_model
+from dynaae_np.alignment.source_model import fit_source_model
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.types import TransitionBatch
@@ -23,7 +23,9 @@ TARGET = make_arm_transitions(1).select_rows(slice(600))
 
 @pytest.fixture(scope="module")
 def source_model():
-    return get_source_model([make_arm_transitions(0)], 0, SETTINGS, np.arange(4))
+    return fit_source_model(
+        [make_arm_transitions(0)], np.arange(4), SETTINGS, np.random.default_rng(0)
+    )
 
 
 @pytest.fixture(params=[CorrectionSpace.for_columns, CorrectionSpace.for_states])

@@ -8,11 +8,10 @@ from numpy.testing import assert_allclose
 
 from dynaae_np.alignment.dynamics import fit_dynamics_model
 from dynaae_np.alignment.maps.linear_search import (
-    Candidate,
+    find_local_minima,
     generate_initial_maps,
-    prune_candidates,
-    run_multistart,
 )
+from dynaae_np.alignment.maps.search import Candidate
 from dynaae_np.alignment.prediction_error import (
     GaussianDivergence,
     PredictionErrorObjective,
@@ -80,16 +79,8 @@ def test_bfgs_converges_to_identity_from_perturbed_map(dynamics, rng):
     affine_map = AffineMap.from_arrays(weights, rng.normal(0, 0.1, 4))
     for _ in range(2):
         objective = PredictionErrorObjective(dynamics, SOURCE, TARGET, affine_map)
-        affine_map = minimize_prediction_error(objective, rng).affine_map
+        affine_map, _ = minimize_prediction_error(objective, rng)
     assert_allclose(affine_map.matrix, np.eye(5, 4), atol=0.03)
-
-
-def test_pruning_drops_duplicates_and_costly_candidates():
-    def make_candidate(gain, cost):
-        return Candidate(AffineMap.from_arrays(gain * np.eye(2)), UNCHANGED_ACTIONS, 0, cost)
-
-    candidates = [make_candidate(*pair) for pair in [(-1, 0.1), (1.1, 0.05), (1, 0), (5, 3)]]
-    assert [each.cost for each in prune_candidates(candidates)] == [0, 0.1]
 
 
 def test_linear_search_inverts_sensor_mixture_with_default_settings(rng):
@@ -97,7 +88,7 @@ def test_linear_search_inverts_sensor_mixture_with_default_settings(rng):
     mixed = make_arm_transitions(1, observe_linear_mixture)
     target = mixed.apply_map(estimate_signal_subspace(mixed))
     initial_maps = generate_initial_maps(source.train_datasets[0], target, rng)
-    candidates = [Candidate(initial_map, UNCHANGED_ACTIONS, 0) for initial_map in initial_maps]
-    best, *_ = run_multistart(source, target, candidates, rng)
+    candidates = [Candidate(initial_map, 0, UNCHANGED_ACTIONS) for initial_map in initial_maps]
+    best, *_ = find_local_minima(source, target, candidates, rng)
     estimates = source.state_decoder(best.affine_map(target.midpoints))
     assert np.sqrt(np.mean((estimates - TARGET.midpoints) ** 2)) < 0.02

@@ -5,13 +5,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 from dynaae_np.alignment.maps.column_statistics import compute_correlation_costs
-from dynaae_np.alignment.maps.linear_search import Candidate
 from dynaae_np.alignment.maps.reflection_search import try_reflected_sensors
 from dynaae_np.alignment.maps.reflections import (
     list_modes,
     list_orthogonal_corrections,
     make_reflection,
 )
+from dynaae_np.alignment.maps.search import Candidate
 from dynaae_np.alignment.settings import TrainingSettings
 from dynaae_np.alignment.source_model import fit_source_model
 from dynaae_np.alignment.transitions import MidpointTransitions
@@ -71,7 +71,7 @@ def test_search_leaves_a_reflected_mode_and_a_reflected_plane(rng):
     mode_reflection = AffineMap.from_arrays(np.diag([1, 1, -1, -1, 1, 1]))
     wrong_map = make_plane_map(2, -1).compose_with(mode_reflection)
     encoder = source.state_encoder
-    start = Candidate(wrong_map.compose_with(encoder), AffineMap.make_identity(2), 0)
+    start = Candidate(wrong_map.compose_with(encoder), 0, AffineMap.make_identity(2))
     best, *_ = try_reflected_sensors(source, TARGET, [start], rng)
     feature_map = best.affine_map.compose_with(source.state_decoder)
     assert_allclose(feature_map.weights, np.eye(6), atol=0.2)

@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 
 import dynaae_np as dynaae
-from dynaae_np.alignment.settings import AlignmentSettings, Thresholds, TrainingSettings
+from dynaae_np.alignment.sensors import fitting
+from dynaae_np.alignment.settings import (
+    AlignmentSettings,
+    MLPSettings,
+    Thresholds,
+    TrainingSettings,
+)
 from dynaae_np.translation.map_conversion import get_map_type
 from synthetic_systems import (
     align_without_raising,
@@ -22,7 +28,7 @@ def run_alignment(observe=observe_linear_mixture, **arm_options):
     sources = [simulate_arm(100, **arm_options | {"is_expert": False})]
     if arm_options.get("is_expert"):
         sources.append(simulate_arm(100, **arm_options))
-    target = simulate_arm(101, observe, **arm_options)
+    target = simulate_arm(101, observe, row_count=2000, **arm_options)
     translator = align_without_raising(sources, target)
     return translator, compute_arm_errors(translator, observe, **arm_options).max()
 
@@ -44,7 +50,7 @@ def test_report_lists_permutation_gains_and_offsets():
 
 def test_missing_sensor_among_mixed_ones_is_rejected_and_no_network_invents_it():
     mixing = np.random.default_rng(0).standard_normal((4, 3))
-    target = simulate_arm(101, lambda inputs: inputs.state @ mixing, row_count=2000)
+    target = simulate_arm(101, lambda inputs: inputs.state @ mixing, row_count=1000)
     translator = align_without_raising(simulate_arm(100), target)
     assert not translator.report.aligned
     assert get_map_type(translator.observation_map) != "nonlinear"
@@ -68,8 +74,9 @@ def test_align_accepts_redundant_sensors(observe):
     assert translator.report.aligned and error < 0.03
 
 
-def test_align_recovers_14_dimensional_state():
-    translator, error = run_alignment(joint_count=7)
+def test_mixed_sensors_of_a_large_state_train_no_model_for_a_wiring(monkeypatch):
+    monkeypatch.setattr(fitting, "get_source_model", None)
+    translator, error = run_alignment(joint_count=5)
     assert translator.report.aligned and error < 0.05
 
 
@@ -121,7 +128,10 @@ def test_image_target_of_unbounded_states_requires_policy_data(source_kind, rng)
 
     target = make_transitions(lambda states: np.sin(states @ frequencies + phases))
     source = make_transitions(np.asarray, feedback_gain=3 if source_kind == "policy" else 0)
-    short_training = AlignmentSettings(training=TrainingSettings(steps_per_sqrt_row=1))
+    short_training = AlignmentSettings(
+        training=TrainingSettings(hidden_size=16, steps_per_sqrt_row=1),
+        mlp=MLPSettings(restart_count=1),
+    )
     tail_growth = align_without_raising(
         source, target, settings=short_training
     ).report.measures.get("tail_growth", 0)

@@ -1,7 +1,4 @@
-"""The selection of a map's family, and the options of `align`, on a two-joint arm.
-
-Tests of one source are adjacent, so that they share its cached model.
-"""
+"""The selection of a map's family, and the options of `align`, on a two-joint arm."""
 
 from dataclasses import replace
 from functools import cache

@@ -1,7 +1,4 @@
-"""Each diagnosis of `align`, on a two-joint arm with one known fault.
-
-Tests of one source are adjacent, so that they share its cached model.
-"""
+"""Each diagnosis of `align`, on a two-joint arm with one known fault."""
 
 import numpy as np
 import pytest
@@ -66,7 +63,7 @@ def test_actions_logged_one_row_late_are_a_negative_delay():
 @pytest.mark.parametrize("wrap_angle", [1.15, 0.5], ids=["rarely", "often"])
 def test_sensor_that_wraps_around_is_named(wrap_angle):
     observe = replace_first_sensor(lambda inputs: (inputs.state[:, 0] - wrap_angle) % (2 * np.pi))
-    report = align_without_raising(SOURCE, simulate_arm(101, observe)).report
+    report = align_without_raising(SOURCE, simulate_target(observe)).report
     assert not report.aligned and get_findings(report)[0] == ("sensor_fault", "new[3]")
 
 

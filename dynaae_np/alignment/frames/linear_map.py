@@ -10,7 +10,8 @@ import numpy as np
 from dynaae_np.alignment.frames.dataset import BatchFunction, FrameDataset
 from dynaae_np.alignment.frames.inverse_dynamics import InverseDynamicsModel
 from dynaae_np.alignment.frames.source import FrameSource
-from dynaae_np.alignment.maps.icp import Candidate, run_icp_iteration, search_maps
+from dynaae_np.alignment.maps.icp import run_icp_iteration, search_maps
+from dynaae_np.alignment.maps.search import Candidate
 from dynaae_np.alignment.moment_matching import (
     compute_smooth_dynamics_moments,
     solve_orthogonal_alignment,
@@ -48,7 +49,7 @@ def fit_frame_maps(
     def move_to_manifold(state_map: AffineMap) -> AffineMap:
         return run_icp_iteration(
             source.dataset.states, states, state_map, rng, SAMPLE_SIZE
-        ).state_map
+        ).affine_map
 
     def iterate(state_map: AffineMap) -> Candidate:
         sample = states.select_rows(rng.permutation(len(states))[:SAMPLE_SIZE])

@@ -8,11 +8,10 @@ low prediction error, and the shape of the distribution must decide. `frames/` u
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
-from tqdm import trange
 
+from dynaae_np.alignment.maps.search import Candidate, Pruning, run_multistart
 from dynaae_np.alignment.moment_matching import (
     compute_switched_dynamics_moments,
     solve_orthogonal_alignment,
@@ -33,7 +32,6 @@ MAX_ACTION_GROUPS = 8  # further actions share groups, which would have too few 
 MIN_SWITCHING_GAIN = 0.1  # of the state variance; sampling noise stays below this
 COMPONENT_COUNT = 64  # later principal components add time and no accuracy
 INITIAL_RANKS = (12, 16, 21, 32)  # a severe shift preserves fewer principal axes
-SEARCH_ITERATIONS = 12  # enough for the correct candidate to take the lead
 MIN_CANDIDATES = 3  # enough to retain the competitors of an ambiguous map
 MIN_CANDIDATE_DISTANCE = 0.1  # of the state variance; nearer maps converge together
 DEDUPLICATION_ROWS = 256  # enough to tell two maps apart
@@ -58,13 +56,6 @@ class ICPFit:
     candidate_maps: list[AffineMap]
     state_decoder: AffineMap
     source_states: MidpointTransitions
-
-
-class Candidate(NamedTuple):
-    """A map to the source's states, and the cost that ranks it."""
-
-    state_map: AffineMap
-    cost: float
 
 
 def has_switched_dynamics(transitions: MidpointTransitions) -> bool:
@@ -106,7 +97,7 @@ def fit_icp_map(source: MidpointTransitions, target: MidpointTransitions, rng: G
     candidate_maps = search_maps(initial_maps, iterate, target)
     state_map = candidate_maps[0]
     for sample_size in FINAL_SAMPLE_SIZES:
-        state_map, _ = iterate(state_map, sample_size=sample_size)
+        state_map = iterate(state_map, sample_size=sample_size).affine_map
     return ICPFit(state_map, candidate_maps, identity.state_decoder, identity.source_states)
 
 
@@ -123,7 +114,7 @@ def search_maps(
     iterate: Callable[[AffineMap], Candidate],
     target: MidpointTransitions,
 ) -> list[AffineMap]:
-    """Improve several maps by successive halving, and merge those that converge together.
+    """Apply `run_multistart` to maps that are compared by their outputs.
 
     Args:
         state_maps: The initial maps, from the features of `target`.
@@ -135,20 +126,17 @@ def search_maps(
     """
     inputs = target.midpoints[:DEDUPLICATION_ROWS]
 
-    def is_distinct(state_map: AffineMap, other: AffineMap) -> bool:
-        outputs = state_map(inputs)
-        distance = np.var(outputs - other(inputs), axis=0).sum()
+    def is_distinct(candidate: Candidate, other: Candidate) -> bool:
+        outputs = candidate.affine_map(inputs)
+        distance = np.var(outputs - other.affine_map(inputs), axis=0).sum()
         return distance > MIN_CANDIDATE_DISTANCE * np.var(outputs, axis=0).sum()
 
-    for _ in trange(SEARCH_ITERATIONS, desc="linear maps", disable=None, leave=False):
-        candidates: list[Candidate] = []
-        for index, state_map in enumerate(state_maps):
-            if all(is_distinct(state_map, better) for better in state_maps[:index]):
-                candidates.append(iterate(state_map))
-        candidates.sort(key=lambda candidate: candidate.cost)
-        survivor_count = max(MIN_CANDIDATES, len(candidates) // 2)
-        state_maps = [candidate.state_map for candidate in candidates[:survivor_count]]
-    return state_maps
+    def improve(candidates: list[Candidate], _round_number: int) -> list[Candidate]:
+        return [iterate(each.affine_map) for each in candidates]
+
+    starts = [Candidate(state_map) for state_map in state_maps]
+    survivors = run_multistart(starts, improve, Pruning(is_distinct, MIN_CANDIDATES))
+    return [each.affine_map for each in survivors]
 
 
 def run_icp_iteration(

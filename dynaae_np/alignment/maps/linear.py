@@ -15,12 +15,12 @@ from dynaae_np.alignment.maps.fitting import (
     rank_candidates,
 )
 from dynaae_np.alignment.maps.linear_search import (
-    Candidate,
+    find_local_minima,
     generate_initial_maps,
     optimize_candidate,
-    run_multistart,
 )
 from dynaae_np.alignment.maps.reflection_search import try_reflected_sensors
+from dynaae_np.alignment.maps.search import Candidate
 from dynaae_np.alignment.networks import compose_networks
 from dynaae_np.alignment.problem import AlignmentProblem, CandidateMap, MapType
 from dynaae_np.alignment.source_model import SourceModel
@@ -137,13 +137,13 @@ def _search_linear_maps(
     for action_map, (index, dataset) in product(action_maps, enumerate(source.train_datasets)):
         rows = moment_rows.apply_action_map(action_map)
         initial_maps = generate_initial_maps(dataset, rows, rng)
-        candidates += [Candidate(each, action_map, index) for each in initial_maps]
+        candidates += [Candidate(each, 0, action_map, index) for each in initial_maps]
     for guess, index in product(guesses, range(len(source.train_datasets))):
         states = guess.apply(problem.split.train).midpoints
         initial_map = fit_ridge_regression(inputs.midpoints, states)
-        candidates.append(Candidate(initial_map, guess.action_map, index))
+        candidates.append(Candidate(initial_map, 0, guess.action_map, index))
 
-    candidates = run_multistart(source, inputs, candidates, rng)
+    candidates = find_local_minima(source, inputs, candidates, rng)
     if source.pooled_features.dimension == source.state_dimension:
         candidates = try_reflected_sensors(source, inputs, candidates, rng)
     if inputs.dimension > source.state_dimension:  # later corrections cannot reweigh the sensors

@@ -1,11 +1,10 @@
 """The multi-start search for the local minima of the prediction error among affine maps."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
-from tqdm import trange
 
+from dynaae_np.alignment.maps.search import Candidate, Pruning, run_multistart
 from dynaae_np.alignment.moment_matching import (
     compute_smooth_dynamics_moments,
     solve_orthogonal_alignment,
@@ -19,31 +18,13 @@ from dynaae_np.numerics.linalg import solve_orthogonal_procrustes
 from dynaae_np.types import Generator
 
 RANDOM_RESTART_PARAMETER_BUDGET = 200  # only small states profit from random restarts
-MAX_ROUNDS = 11  # the added noise is negligible long before the last
-MIN_ROUNDS = 5  # until then, the added noise changes the cost in every round
 REFLECTION_ROUND = 4  # late enough for the best candidate to be near its minimum
 ROW_INCREMENT = 256  # more in each round: early rounds have many candidates to pay for
 NOISE_VARIANCE_DECAY = 0.1  # in each round; the noise smooths away local minima
 PRUNING_MARGIN = 0.1  # per dimension; a candidate further behind does not recover
 COST_TOLERANCE = 0.1  # a smaller change between rounds is sampling noise
-MAX_CANDIDATES = 5  # enough to retain the competitors of an ambiguous map
+MIN_CANDIDATES = 5  # a small system may have several symmetries
 MIN_CANDIDATE_DISTANCE = 1  # in spectral norm; nearer maps share a local minimum
-
-
-class Candidate(NamedTuple):
-    """A map in the search.
-
-    Attributes:
-        affine_map: To the source's states.
-        action_map: To the source's actions. The search does not change it.
-        source_index: The source's dataset in the KL term.
-        cost: At its last evaluation.
-    """
-
-    affine_map: AffineMap
-    action_map: AffineMap
-    source_index: int
-    cost: float = 0
 
 
 def generate_initial_maps(
@@ -89,7 +70,7 @@ def generate_initial_maps(
     ]
 
 
-def run_multistart(
+def find_local_minima(
     source: SourceModel,
     target: MidpointTransitions,
     candidates: list[Candidate],
@@ -109,46 +90,28 @@ def run_multistart(
         The distinct candidates whose cost is near the least, best first.
     """
     rows_per_round = ROW_INCREMENT + target.dimension * source.state_dimension
-    rounds = trange(1, MAX_ROUNDS + 1, desc="linear maps", disable=None, leave=False)
-    for round_number in rounds:
+
+    def improve(survivors: list[Candidate], round_number: int) -> list[Candidate]:
         sample = target.select_rows(slice(round_number * rows_per_round))
         sample = _add_delta_noise(sample, NOISE_VARIANCE_DECAY ** (round_number / 2), rng)
-        previous_best = candidates[0]
-
         reflected = []
         if round_number == REFLECTION_ROUND:
-            reflected.append(optimize_candidate(source, sample, previous_best, rng, reflect=True))
-        optimized = [optimize_candidate(source, sample, c, rng) for c in candidates]
-        candidates = prune_candidates(optimized + reflected)
+            reflected.append(optimize_candidate(source, sample, survivors[0], rng, reflect=True))
+        return [optimize_candidate(source, sample, each, rng) for each in survivors] + reflected
 
-        cost_change = abs(previous_best.cost - candidates[0].cost)
-        if round_number >= MIN_ROUNDS and cost_change < COST_TOLERANCE:
-            break
-    return candidates
+    return run_multistart(candidates, improve, make_pruning(source), COST_TOLERANCE)
 
 
-def prune_candidates(candidates: list[Candidate]) -> list[Candidate]:
-    """Keep the best candidate, and the next best that are near it in cost and distinct as maps."""
-    best, *others = sorted(candidates, key=lambda candidate: candidate.cost)
-    max_cost = best.cost + best.affine_map.output_dimension * PRUNING_MARGIN
-    kept = [best]
-    for candidate in others:
-        has_room = len(kept) < MAX_CANDIDATES
-        if has_room and candidate.cost < max_cost and is_distinct(candidate, kept):
-            kept.append(candidate)
-    return kept
+def make_pruning(source: SourceModel) -> Pruning:
+    """Make the pruning of candidates whose costs are prediction errors."""
+    return Pruning(is_distinct, MIN_CANDIDATES, source.state_dimension * PRUNING_MARGIN)
 
 
-def is_distinct(candidate: Candidate, others: list[Candidate]) -> bool:
-    """Test whether `candidate` is too far from all `others` to share a local minimum."""
-    for other in others:
-        has_same_actions = np.array_equal(
-            np.sign(candidate.action_map.weights), np.sign(other.action_map.weights)
-        )
-        distance = np.linalg.norm(candidate.affine_map.matrix - other.affine_map.matrix, 2)
-        if has_same_actions and not distance > MIN_CANDIDATE_DISTANCE:
-            return False
-    return True
+def is_distinct(candidate: Candidate, other: Candidate) -> bool:
+    """Test whether two candidates wire the actuators differently, or are far apart as maps."""
+    signs = (np.sign(each.weights) for each in (candidate.action_map, other.action_map))
+    distance = np.linalg.norm(candidate.affine_map.matrix - other.affine_map.matrix, 2)
+    return not np.array_equal(*signs) or bool(distance > MIN_CANDIDATE_DISTANCE)
 
 
 def optimize_candidate(
@@ -161,8 +124,8 @@ def optimize_candidate(
 ) -> Candidate:
     """Run `minimize_prediction_error`, with its `reflect`, from a candidate's map."""
     objective = make_objective(source, target, candidate)
-    result = minimize_prediction_error(objective, rng, reflect=reflect)
-    return candidate._replace(affine_map=result.affine_map, cost=result.cost)
+    affine_map, cost = minimize_prediction_error(objective, rng, reflect=reflect)
+    return candidate._replace(affine_map=affine_map, cost=cost)
 
 
 def make_objective(

@@ -6,17 +6,17 @@ still, and may be rotated too.
 """
 
 from dynaae_np.alignment.maps.linear_search import (
-    Candidate,
     is_distinct,
     make_objective,
+    make_pruning,
     optimize_candidate,
-    prune_candidates,
 )
 from dynaae_np.alignment.maps.reflections import (
     list_modes,
     list_orthogonal_corrections,
     make_reflection,
 )
+from dynaae_np.alignment.maps.search import Candidate
 from dynaae_np.alignment.source_model import SourceModel
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.numerics.affine import AffineMap
@@ -41,10 +41,11 @@ def try_reflected_sensors(
 ) -> list[Candidate]:
     """Reflect the best candidate's modes while that lowers its cost, then its weakest sensors.
 
-    The arguments and the result are those of `run_multistart`. Each sensor must be a dimension of
-    the source's state.
+    The arguments and the result are those of `find_local_minima`. Each sensor must be a dimension
+    of the source's state.
     """
     best, *competitors = candidates
+    pruning = make_pruning(source)
 
     def challenge(challengers: list[Candidate], row_count: int, round_count: int) -> None:
         """Optimize the best candidate and `challengers` on the same rows, and keep the winner."""
@@ -53,18 +54,18 @@ def try_reflected_sensors(
         survivors = [best, *challengers]
         for _ in range(round_count if challengers else 0):
             optimized = [optimize_candidate(source, sample, c, rng) for c in survivors]
-            survivors = prune_candidates(optimized)
+            survivors = pruning.select_survivors(optimized)
         best = survivors[0]
         competitors.extend(survivors[1:])
 
     neighborhood = _Neighborhood(source, target, best)
     for _ in range(MAX_MODE_REFLECTIONS):
         challenge(neighborhood.list_reflected_modes(), MODE_REFLECTION_ROWS, 1)
-        if not is_distinct(best, [neighborhood.center]):
+        if not is_distinct(best, neighborhood.center):
             break
         neighborhood = _Neighborhood(source, target, best)
     challenge(neighborhood.list_rotated_sensors(), REFLECTION_ROWS, REFLECTION_ROUNDS)
-    return prune_candidates([best, *competitors])
+    return pruning.select_survivors([best, *competitors])
 
 
 class _Neighborhood:
@@ -115,7 +116,7 @@ class _Neighborhood:
         return [
             each
             for each in candidates
-            if each.cost < self.max_cost and is_distinct(each, [self.center])
+            if each.cost < self.max_cost and is_distinct(each, self.center)
         ]
 
     def _reflect(self, indices: list[int]) -> Candidate:

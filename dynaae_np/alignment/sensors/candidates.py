@@ -114,8 +114,9 @@ def _make_identity_wiring(
 def _add_unchanged_wiring(
     problem: AlignmentProblem, wirings: list[Wiring], counterparts: Array
 ) -> list[Wiring]:
-    """Add the wiring that changes nothing, which needs no like behavior, and drop repetitions."""
+    """Keep the wirings that lack what the first lacks, and add the one that changes nothing."""
     is_measured = wirings[0].inputs >= 0
+    wirings = [each for each in wirings if np.array_equal(each.inputs >= 0, is_measured)]
     unchanged = Wiring(np.where(is_measured, counterparts, -1), np.ones(len(counterparts)))
     has_known_columns = any(each and each.known for each in (problem.sensors, problem.actuators))
     if np.all(counterparts[is_measured] >= 0) and not has_known_columns:

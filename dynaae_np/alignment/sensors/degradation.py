@@ -15,7 +15,6 @@ from dynaae_np.alignment.sensors.survey import Survey
 from dynaae_np.alignment.sensors.wiring import (
     Wiring,
 )
-from dynaae_np.alignment.source_model import SourceModel, get_source_model
 from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.types import Array
 
@@ -71,10 +70,8 @@ def add_filters_and_noise(
     return replace(model, memories=memories, noise=noise)
 
 
-def degrade_source(
-    problem: AlignmentProblem, model: SensorModel
-) -> tuple[AlignmentProblem, SourceModel]:
-    """Apply the model to the source's logs, and fit the dynamics of their measured features."""
+def degrade_source(problem: AlignmentProblem, model: SensorModel) -> AlignmentProblem:
+    """Apply the model to the source's logs, and count errors only in its measured features."""
     rng = np.random.default_rng(problem.seed)
     logs = [model.degrade_log(log, rng) for log in problem.source_datasets]
     is_measured = np.isin(np.arange(logs[0].dimension), model.measured)
@@ -82,9 +79,7 @@ def degrade_source(
     def compute_distance(features: Array, estimates: Array) -> float:
         return problem.distance_function(features, np.where(is_measured, estimates, features))
 
-    source = get_source_model(logs, problem.seed, problem.settings.training, model.measured)
     delta_noise = FILTER_DELTA_NOISE if model.memories.any() else problem.delta_noise
-    degraded = replace(
+    return replace(
         problem, source_datasets=logs, distance_function=compute_distance, delta_noise=delta_noise
     )
-    return degraded, source

@@ -46,12 +46,12 @@ def estimate_delay(source: MidpointTransitions, target: MidpointTransitions) -> 
 
 
 def shift_actions(log: MidpointTransitions, delay: int) -> MidpointTransitions:
-    """Give each row the action of `delay` rows earlier, or the mean action if there is none.
+    """Give each row the action of `delay` rows earlier, or the log's mean if there is none.
 
     Those rows are kept, since an episode's first readings are the best evidence of an offset.
     """
     rows = find_rows_with_context(log, max(delay, 0), max(-delay, 0))
-    actions = np.zeros_like(log.actions)
+    actions = np.full_like(log.actions, log.actions.mean(axis=0))
     actions[rows] = log.actions[rows - delay]
     return replace(log, actions=actions)
 

@@ -15,12 +15,11 @@ from dynaae_np.alignment.sensors.degradation import (
 )
 from dynaae_np.alignment.sensors.gains import estimate_sparse_map, is_superseded
 from dynaae_np.alignment.sensors.model import SensorModel
+from dynaae_np.alignment.sensors.rough_maps import has_plausible_wiring
 from dynaae_np.alignment.sensors.selection import select_wiring
 from dynaae_np.alignment.sensors.survey import Survey
-from dynaae_np.alignment.sensors.wiring import (
-    is_layout_kept,
-)
-from dynaae_np.alignment.source_model import SourceModel
+from dynaae_np.alignment.sensors.wiring import Wiring, is_layout_kept
+from dynaae_np.alignment.source_model import SourceModel, get_source_model
 from dynaae_np.types import Array, Generator
 
 WIDESPREAD_FRACTION = 0.75  # of the sensors; a robot's velocities alone are fewer
@@ -58,26 +57,37 @@ def fit_sensor_model(problem: AlignmentProblem, survey: Survey, rng: Generator) 
     """
     passed, wirings, counterparts = list_candidate_wirings(problem, survey, rng)
     model = make_model(problem, survey, passed, wirings[0])
-    degraded, source = degrade_source(problem, model)
-    selection = select_wiring(source, degraded, wirings, counterparts, rng)
-    if selection is None:
+    degraded = degrade_source(problem, model)
+    if problem.map_type is None and not has_plausible_wiring(degraded, wirings, model.measured):
         return None
-    is_kept = is_layout_kept(selection.wiring, counterparts, survey.source_log.dimension)
-    model = replace(model, is_layout_kept=is_kept)
-    fit = estimate_sparse_map(source, degraded, selection, model, rng)
+    first = _fit_wiring(degraded, model, wirings, counterparts, rng)
+    fit, model = first.fit, first.model
     if is_superseded(fit, model, problem):
-        return SensorFit(model, degraded, source, fit, selection.is_assumed)
+        return first
 
     # A rotated frame passes for noise until it is undone, and a mirrored limb has other filters.
     mapped = fit.candidate._replace(network=fit.feature_network).apply(survey.target_log)
-    first_model = model
     model = add_filters_and_noise(model, survey, mapped)
     # Slower motors or another control rate smooth nearly every sensor too, but leave a misfit.
     is_widespread = np.mean(model.memories[model.measured] > 0) > WIDESPREAD_FRACTION
     if is_widespread and fit.discrepancy > MAX_FILTER_MISFIT:
         model = replace(model, memories=np.zeros_like(model.memories))
-    if np.any((model.memories > 0) != (first_model.memories > 0)):
-        degraded, source = degrade_source(problem, model)
-        selection = select_wiring(source, degraded, wirings, counterparts, rng) or selection
-        fit = estimate_sparse_map(source, degraded, selection, model, rng)
-    return SensorFit(model, degraded, source, fit, selection.is_assumed)
+    if np.array_equal(model.memories > 0, first.model.memories > 0):
+        return first._replace(model=model)
+    return _fit_wiring(degrade_source(problem, model), model, wirings, counterparts, rng)
+
+
+def _fit_wiring(
+    problem: AlignmentProblem,
+    model: SensorModel,
+    wirings: list[Wiring],
+    counterparts: Array,
+    rng: Generator,
+) -> SensorFit:
+    """Fit the dynamics of a degraded source, select a wiring by them, and estimate its gains."""
+    source = get_source_model(problem, model.measured)
+    selection = select_wiring(source, problem, wirings, counterparts, rng)
+    is_kept = is_layout_kept(selection.wiring, counterparts, len(model.memories))
+    model = replace(model, is_layout_kept=is_kept)
+    fit = estimate_sparse_map(source, problem, selection, model, rng)
+    return SensorFit(model, problem, source, fit, selection.is_assumed)

@@ -19,7 +19,8 @@ from dynaae_np.alignment.maps.fitting import (
 from dynaae_np.alignment.networks import compose_networks
 from dynaae_np.alignment.problem import AlignmentProblem, CandidateMap, MapType
 from dynaae_np.alignment.sensors.model import SensorModel
-from dynaae_np.alignment.sensors.selection import Selection, make_unit_map
+from dynaae_np.alignment.sensors.rough_maps import make_unit_map
+from dynaae_np.alignment.sensors.selection import Selection
 from dynaae_np.alignment.source_model import SourceModel
 from dynaae_np.numerics.affine import AffineMap
 from dynaae_np.types import Generator
@@ -67,7 +68,7 @@ def estimate_sparse_map(
         estimation = richer
         fit = estimation.keep_unchanged(block, min_allowance)
 
-    unit_map = make_unit_map(problem, source, selection.wiring)
+    unit_map = make_unit_map(problem, selection.wiring)
     unit_entries = block.list_entries(AffineMap(*unit_map.network[0]))
     if (
         model.is_layout_kept

@@ -5,31 +5,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynaae_np.alignment.columns import match_moments
 from dynaae_np.alignment.estimation.corrections import CorrectionSpace
 from dynaae_np.alignment.maps.fitting import compare_row_costs, compute_row_costs, improve_rough_map
 from dynaae_np.alignment.problem import AlignmentProblem, CandidateMap
-from dynaae_np.alignment.sampling import find_similar_behavior
+from dynaae_np.alignment.sensors.rough_maps import (
+    find_comparable_logs,
+    make_unit_map,
+    match_wiring_moments,
+)
 from dynaae_np.alignment.sensors.wiring import Wiring, changes_far_less, is_layout_kept
 from dynaae_np.alignment.source_model import SourceModel
-from dynaae_np.alignment.transitions import MidpointTransitions
 from dynaae_np.alignment.validation.ambiguity import (
     MIN_ROUGH_MARGIN,
     compare_finalists,
     compute_correlation_margins,
 )
 from dynaae_np.numerics.affine import AffineMap
-from dynaae_np.numerics.linalg import compute_rms
 from dynaae_np.types import EPSILON, Array, Generator
 
 SCREENING_ROWS = 600  # enough to tell a symmetry of the dynamics from a wrong wiring
 COMPARISON_ROWS = 4000  # to tell apart wirings that differ in one weakly coupled sensor
-PLAUSIBILITY_ROWS = 2000  # enough to estimate a correlation
 MAX_CORRELATION_MARGIN = 3  # over chance; a wiring that is this far behind is no symmetry
 STATISTICS_WEIGHT = 0.5  # over chance; their order also reflects a skew, which no other test sees
 MAX_ROUGH_RATIO = 4  # over chance; with rough gains, an exact mirror image stays within this
 MAX_FINALIST_COUNT = 6  # each is refitted
-MIN_PREDICTION_CORRELATION = 0.6  # other physics stay above this, and mixed sensors below
 
 
 class Selection(NamedTuple):
@@ -59,22 +58,17 @@ def select_wiring(
     wirings: list[Wiring],
     counterparts: Array,
     rng: Generator,
-) -> Selection | None:
+) -> Selection:
     """Select one of `wirings`, which are in the order of their statistics.
 
     Of those that no evidence clearly rejects, the one with the fewest changes wins if the layout
     was kept, and otherwise the one that fits best.
-
-    Returns:
-        None if the family was not demanded, and the best wiring predicts no motion even roughly.
     """
     space = CorrectionSpace.for_columns(source)
     feature_count = source.pooled_features.dimension
     actions = slice(feature_count, None)
     unchanged = Wiring(counterparts, np.ones(len(counterparts)))
     starts = _keep_tied_starts(source, problem, space, wirings, unchanged, rng)
-    if problem.map_type is None and not _is_plausible(source, problem, space, starts[0].candidate):
-        return None
 
     is_kept = any(is_layout_kept(each.wiring, counterparts, feature_count) for each in starts)
     if is_kept:
@@ -110,7 +104,7 @@ def _count_changes(
     source: SourceModel, problem: AlignmentProblem, wiring: Wiring, counterparts: Array
 ) -> int:
     """Count the columns that a wiring moves or negates, and those that then need an offset."""
-    readings = make_unit_map(problem, source, wiring).apply(problem.split.train).midpoints
+    readings = make_unit_map(problem, wiring).apply(problem.split.train).midpoints
     expected = source.pooled_features.midpoints[:, source.columns]
     medians = np.median(readings, axis=0)
     is_shifted = (medians < expected.min(axis=0)) | (medians > expected.max(axis=0))
@@ -127,31 +121,29 @@ def _keep_tied_starts(
 ) -> list[_Start]:
     """Give each wiring rough gains, and keep those that no evidence clearly rejects."""
     sample = problem.split.train.select_rows(slice(SCREENING_ROWS))
-    target = max(problem.split.train_datasets, key=len)
-    reference = space.references[find_similar_behavior(problem.source_datasets, target)]
-    is_measured = wirings[0].inputs >= 0
+    reference, target = find_comparable_logs(problem)
 
     def make_start(wiring: Wiring, candidate: CandidateMap) -> _Start:
         states = candidate.apply(sample).apply_map(space.to_states)
         return _Start(wiring, candidate, compute_row_costs(source, states))
 
     def make_rough_start(wiring: Wiring) -> _Start:
-        return make_start(wiring, _match_moments(problem, source, wiring, target, reference))
+        return make_start(wiring, match_wiring_moments(problem, wiring, reference, target))
 
     def make_unit_start(wiring: Wiring) -> _Start:
-        return make_start(wiring, make_unit_map(problem, source, wiring))
+        return make_start(wiring, make_unit_map(problem, wiring))
 
     def make_motor_start(wiring: Wiring) -> _Start:
-        unit_map = make_unit_map(problem, source, wiring)
+        unit_map = make_unit_map(problem, wiring)
         mapped = unit_map.apply(target)
-        strength = np.median(mapped.deltas.std(axis=0) / (reference.deltas.std(axis=0) + EPSILON))
+        expected_stds = reference.deltas[:, source.columns].std(axis=0) + EPSILON
+        strength = np.median(mapped.deltas.std(axis=0) / expected_stds)
         weights, offset = unit_map.action_map
         action_map = AffineMap.from_arrays(strength * weights, strength * offset)
         return make_start(wiring, unit_map._replace(action_map=action_map))
 
     # Unit gains are exact if they are right, though other motors scale all of their deltas alike.
     # Moments must do otherwise, and need a like behavior.
-    wirings = [each for each in wirings if np.array_equal(each.inputs >= 0, is_measured)]
     factories = [make_rough_start, make_unit_start] + [make_motor_start] * bool(problem.actuators)
     make_first = min(factories, key=lambda make: make(wirings[0]).row_costs.mean())
     starts = [make_first(wiring) for wiring in wirings]
@@ -170,7 +162,7 @@ def _keep_tied_starts(
     doubtful = list(compress(starts, (ratios > 1) & (ratios <= MAX_ROUGH_RATIO)))
     feature_count = source.pooled_features.dimension
     if any(is_layout_kept(each.wiring, unchanged.inputs, feature_count) for each in starts):
-        tied += _retry_simplest_start(source, problem, tied, doubtful, unchanged.inputs, rng)
+        tied += _retry_simplest_start(source, problem, space, tied, doubtful, unchanged.inputs, rng)
     elif problem.map_actions:  # a mirror image must lose as a finalist, with refitted gains
         tied += doubtful
     starts = tied
@@ -185,6 +177,7 @@ def _keep_tied_starts(
 def _retry_simplest_start(
     source: SourceModel,
     problem: AlignmentProblem,
+    space: CorrectionSpace,
     tied: list[_Start],
     doubtful: list[_Start],
     counterparts: Array,
@@ -194,7 +187,6 @@ def _retry_simplest_start(
     simplest = min(tied + doubtful, key=lambda each: each.wiring.find_changes(counterparts).sum())
     if any(simplest is each for each in tied):
         return []
-    space = CorrectionSpace.for_columns(source)
     maps = [
         improve_rough_map(source, problem, space.fix_actions(), each.candidate, rng)
         for each in (tied[0], simplest)
@@ -202,55 +194,3 @@ def _retry_simplest_start(
     sample = problem.split.train.select_rows(slice(COMPARISON_ROWS))
     (comparison,) = compare_finalists(source, problem, space, maps, sample, rng)
     return [simplest] if comparison.separation <= 1 else []
-
-
-def make_unit_map(problem: AlignmentProblem, source: SourceModel, wiring: Wiring) -> CandidateMap:
-    """Make the map of a wiring whose gains are 1 or -1, and offsets 0, in the user's units."""
-    assert problem.sensors is not None
-    inputs, signs = (array[source.columns] for array in wiring)
-    sensor_map = problem.sensors.make_unit_map(source.columns, inputs, signs)
-    action_map = problem.identity_action_map
-    if problem.actuators:
-        inputs, signs = (array[len(problem.sensors.source) :] for array in wiring)
-        action_map = problem.actuators.make_unit_map(np.arange(len(inputs)), inputs, signs)
-    return CandidateMap([sensor_map], action_map)
-
-
-def _match_moments(
-    problem: AlignmentProblem,
-    source: SourceModel,
-    wiring: Wiring,
-    target: MidpointTransitions,
-    reference: MidpointTransitions,
-) -> CandidateMap:
-    """Give a wiring the gains and offsets that equate the means and variances of two logs."""
-    inputs, signs = (array[source.columns] for array in wiring)
-    sensor_map = match_moments(target.midpoints, reference.midpoints, inputs, signs)
-    if not problem.map_actions:
-        return make_unit_map(problem, source, wiring)._replace(network=[sensor_map])
-    inputs, signs = (array[source.pooled_features.dimension :] for array in wiring)
-    return CandidateMap(
-        [sensor_map], match_moments(target.actions, reference.actions, inputs, signs)
-    )
-
-
-def _is_plausible(
-    source: SourceModel, problem: AlignmentProblem, space: CorrectionSpace, start: CandidateMap
-) -> bool:
-    """Test whether the model's predictions correlate with a typical mapped sensor's deltas.
-
-    A sensor counts as far as the source's own deltas are predictable, which noisy ones are not.
-    """
-    to_coordinates = source.state_decoder.weights[:, source.columns]
-
-    def correlate_predictions(log: MidpointTransitions) -> Array:
-        log = log.select_rows(slice(PLAUSIBILITY_ROWS))
-        state_deltas, _ = source.dynamics.predict_delta(space.to_states(log.midpoints), log.actions)
-        expected = state_deltas @ to_coordinates
-        scales = compute_rms(expected) * compute_rms(log.deltas) + EPSILON
-        return np.mean(expected * log.deltas, axis=0) / scales
-
-    weights = correlate_predictions(source.pooled_features.select_columns(source.columns)) ** 2
-    correlations = correlate_predictions(start.apply(problem.split.train))
-    median = np.quantile(correlations, 0.5, weights=weights + EPSILON, method="inverted_cdf")
-    return bool(median > MIN_PREDICTION_CORRELATION)

@@ -37,6 +37,14 @@ class Wiring(NamedTuple):
     inputs: Array
     signs: Array
 
+    def split(self, feature_count: int) -> list[tuple[Array, Array, Array]]:
+        """Return the assigned outputs, their inputs and their signs: of sensors, then actions."""
+        parts = zip(*(np.split(array, [feature_count]) for array in self), strict=True)
+        return [
+            (np.flatnonzero(inputs >= 0), inputs[inputs >= 0], signs[inputs >= 0])
+            for inputs, signs in parts
+        ]
+
     def is_equal(self, other: Wiring, columns: slice = slice(None)) -> bool:
         """Test whether another wiring agrees in these columns."""
         return all(np.array_equal(a[columns], b[columns]) for a, b in zip(self, other, strict=True))
