@@ -26,6 +26,7 @@ class MidpointTransitions:
         group_indices: The episode, or part of one, that is resampled with each row, shape (n,).
         episode_index: Equal in consecutive steps, and at least 0, shape (n,).
         is_initial: Whether each row follows a reset, shape (n,).
+        is_action_known: False where a delay hides the action that took effect, shape (n,).
     """
 
     midpoints: Array
@@ -34,6 +35,7 @@ class MidpointTransitions:
     group_indices: Array
     episode_index: Array
     is_initial: Array
+    is_action_known: Array
 
     @classmethod
     def from_batch(cls, batch: TransitionBatch) -> MidpointTransitions:
@@ -42,7 +44,8 @@ class MidpointTransitions:
         midpoints = (observations + next_observations) / 2
         deltas = next_observations - observations
         rows = np.arange(len(actions))
-        return cls(midpoints, deltas, actions, rows, rows, np.ones(len(actions), bool))
+        all_rows = np.ones(len(actions), bool)
+        return cls(midpoints, deltas, actions, rows, rows, all_rows, all_rows)
 
     @classmethod
     def concatenate(cls, datasets: list[MidpointTransitions]) -> MidpointTransitions:
@@ -54,6 +57,7 @@ class MidpointTransitions:
             _concatenate_labels([dataset.group_indices for dataset in datasets]),
             _concatenate_labels([dataset.episode_index for dataset in datasets]),
             np.concatenate([dataset.is_initial for dataset in datasets]),
+            np.concatenate([dataset.is_action_known for dataset in datasets]),
         )
 
     def __len__(self) -> int:
@@ -105,6 +109,7 @@ class MidpointTransitions:
             self.group_indices[rows],
             self.episode_index[rows],
             self.is_initial[rows],
+            self.is_action_known[rows],
         )
 
     def select_columns(self, columns: Array) -> MidpointTransitions:

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from dynaae_np.alignment.episodes import order_by_episode
-from dynaae_np.alignment.sensors.delay import estimate_delay
+from dynaae_np.alignment.sensors.delay import estimate_delay, shift_actions
 from dynaae_np.alignment.sensors.roles import find_column_roles
 from dynaae_np.alignment.sensors.spectra import estimate_filters_and_noise
 from synthetic_systems import (
@@ -28,6 +28,16 @@ def order_log(log):
 
 def find_roles(log):
     return find_column_roles([order_log(log)], has_continuous_actions=True)
+
+
+def test_rows_before_a_delayed_action_keep_their_readings_and_are_marked():
+    log = order_log(simulate_arm(0, row_count=1000))
+    shifted = shift_actions(log, 2)
+    assert shifted.is_initial.sum() == log.is_initial.sum() == 20
+
+    known = shifted.select_rows(shifted.is_action_known)
+    episodes = log.actions.reshape(20, -1, 2)
+    assert_allclose(known.actions, episodes[:, :-2].reshape(-1, 2))
 
 
 def test_last_action_is_a_copy_with_its_gain_and_offset():

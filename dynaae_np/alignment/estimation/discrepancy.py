@@ -15,7 +15,8 @@ class DiscrepancyTest:
     """Measures how much a linear correction of the dynamics model improves a target's likelihood.
 
     Sensor noise cannot be predicted, and does not count. Neither does the correction that the
-    source's own transitions ask for, which is the model's error.
+    source's own transitions ask for, which is the model's error, nor a row whose action a delay
+    hides.
 
     Args:
         source_term: The term of the source's own transitions.
@@ -32,6 +33,7 @@ class DiscrepancyTest:
         """Compute the cross-validated gain in log likelihood, in nats for each transition."""
         regressors = self._standardize(_stack_regressors(term))
         raw_residuals, precisions = term.likelihood.compute_weighted_residuals()
+        precisions *= term.transitions.is_action_known[:, None]
         residuals = raw_residuals - regressors @ self.source_weights
 
         _, group_ranks = np.unique(term.transitions.group_indices, return_inverse=True)

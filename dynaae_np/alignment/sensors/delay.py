@@ -53,7 +53,9 @@ def shift_actions(log: MidpointTransitions, delay: int) -> MidpointTransitions:
     rows = find_rows_with_context(log, max(delay, 0), max(-delay, 0))
     actions = np.full_like(log.actions, log.actions.mean(axis=0))
     actions[rows] = log.actions[rows - delay]
-    return replace(log, actions=actions)
+    is_action_known = np.zeros(len(log), bool)
+    is_action_known[rows] = log.is_action_known[rows - delay]
+    return replace(log, actions=actions, is_action_known=is_action_known)
 
 
 def _compute_information_gains(log: MidpointTransitions, lags: Array) -> Array:
