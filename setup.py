@@ -23,7 +23,7 @@ OPTIONAL_REQUIREMENTS = [requirement for extra in EXTRAS.values() for requiremen
 
 setup(
     name="dynaae-np",
-    version="0.7.0",
+    version="0.8.0",
     description="Move a trained policy to a new domain from unlabelled, unpaired transitions",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

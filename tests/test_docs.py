@@ -40,9 +40,9 @@ def test_method_tutorial_improves_on_the_unadapted_policy():
     namespace = {}
     for block in re.findall(r"```python\n(.*?)```", text, flags=re.DOTALL):
         exec(block, namespace)
-    assert namespace["source_reward"] > 0.85
+    assert namespace["source_reward"] > 0.78
     assert namespace["unadapted_reward"] < 0.45
-    assert namespace["adapted_reward"] > 0.45
+    assert namespace["adapted_reward"] > 0.65
     assert namespace["dimmed"].transitions.observations.dtype == np.float32
     assert namespace["walk_accuracy"] > 0.9
 

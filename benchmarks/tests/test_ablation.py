@@ -30,6 +30,7 @@ def open_ablation(train, tmp_path, monkeypatch):
     return lambda settings: ablation.Ablation.open(train, train, settings, tmp_path)
 
 
+@pytest.mark.slow
 def test_model_beats_each_ablated_row_and_the_constant(open_ablation):
     """The seed is fixed, since on some seeds Model ends in a poor local minimum."""
     settings = Settings(source_steps=400, policy_steps=100, target_steps=260)

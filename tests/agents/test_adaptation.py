@@ -43,6 +43,7 @@ def test_adapt_recovers_reward_on_inverted_digits(agent, adapted, source, target
     assert adapted.report.aligned and adapted.report.score > 0.8
 
 
+@pytest.mark.slow
 def test_adapt_accepts_different_shape_order_and_scale(agent, target, rng):
     pixel_order = rng.permutation(28 * 28)
 
@@ -56,6 +57,7 @@ def test_adapt_accepts_different_shape_order_and_scale(agent, target, rng):
     assert np.abs(adapted.decode(adapted.encode(observations)) - observations).mean() < 15
 
 
+@pytest.mark.slow
 def test_encoder_refinement_improves_reward_on_edge_images(agent, splits):
     domain = digits.make_world(splits[1].select_rows(slice(2000)), splits[2], 100, edges)
     adapted = dynaae.adapt(agent, domain.log)
@@ -64,6 +66,7 @@ def test_encoder_refinement_improves_reward_on_edge_images(agent, splits):
 
 
 @pytest.mark.parametrize("case", ["expert actions", "absent action"])
+@pytest.mark.slow
 def test_adapt_with_limited_target_data(agent, splits, case):
     domain = digits.make_world(*splits[1:], 100, invert, expert=case == "expert actions")
     rows = np.flatnonzero(domain.log.actions)[:1000] if case == "absent action" else slice(None)
@@ -99,6 +102,7 @@ def test_adapt_supports_continuous_actions():
     assert residuals.std() < 0.15 * observations.std(axis=0).mean()
 
 
+@pytest.mark.slow
 def test_different_state_distributions_give_the_correct_map():
     demonstrations, expected_actions = make_mass_spring_system(2)
     states = demonstrations.observations
@@ -119,6 +123,7 @@ def test_adapt_rejects_insufficient_validation_rows():
         dynaae.adapt(agent, target)
 
 
+@pytest.mark.slow
 def test_input_perturbation_preserves_accuracy_on_dense_data(rng):
     states = rng.standard_normal((22_000, 16))
     actions = (states[:, 0] + states[:, 1] * np.sign(states[:, 2]) > 0).astype(int)

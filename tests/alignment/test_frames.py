@@ -116,7 +116,9 @@ def test_moved_camera_keeps_pixels_and_frame_differences(moved_translator):
     assert difference_gain == pytest.approx(1, abs=0.05)
 
 
-@pytest.mark.parametrize("render", [render_frames, render_moved_frames])
+@pytest.mark.parametrize(
+    "render", [render_frames, pytest.param(render_moved_frames, marks=pytest.mark.slow)]
+)
 def test_adapt_keeps_the_actions_of_a_loaded_agent(camera_agent, render):
     angles = simulate_pendulum(102)[0][:, :2]
     adapted = dynaae.adapt(camera_agent, make_log(101, render))

@@ -66,6 +66,7 @@ def test_orthogonal_correction_brings_a_rotated_plane_into_its_basin(handedness)
     assert np.linalg.det(wrong_map.compose_with(opposite).weights) < 0
 
 
+@pytest.mark.slow
 def test_search_leaves_a_reflected_mode_and_a_reflected_plane(rng):
     source = fit_source_model([SOURCE], np.arange(SOURCE.dimension), SETTINGS, rng)
     mode_reflection = AffineMap.from_arrays(np.diag([1, 1, -1, -1, 1, 1]))

@@ -133,6 +133,7 @@ def test_validate_estimates_one_return_whatever_the_targets_rewards_and_without_
     assert other_report.estimated_return == report.estimated_return
 
 
+@pytest.mark.slow
 def test_lost_return_is_estimated_and_rejected(translator):
     def make_weak_env():
         return gymnasium.wrappers.TransformAction(example.make_target_env(), lambda a: a / 3, None)
@@ -182,6 +183,7 @@ def test_invalid_option_costs_no_step(options, message):
     assert target_env.step_count == 0 and caught.value.logs == []
 
 
+@pytest.mark.slow
 def test_recurrent_policy_of_a_dict_source_is_calibrated_despite_an_outlier():
     def split_observation(env):
         parts = {"first": slice(1), "rest": slice(1, None)}

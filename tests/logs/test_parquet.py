@@ -149,6 +149,7 @@ def test_oversized_parquet_is_rejected_from_its_metadata(tmp_path, row_count, wi
         Transitions.load(tmp_path / "log.parquet")
 
 
+@pytest.mark.slow
 def test_lerobot_example_recovers_the_sensor_map(tmp_path):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/lerobot_arm.py"))
     assert example["main"](tmp_path) == 0

@@ -48,6 +48,7 @@ def test_report_lists_permutation_gains_and_offsets():
     assert report.unused == ["new[0]"] and "Unused: new[0]" in str(report)
 
 
+@pytest.mark.slow
 def test_missing_sensor_among_mixed_ones_is_rejected_and_no_network_invents_it():
     mixing = np.random.default_rng(0).standard_normal((4, 3))
     target = simulate_arm(101, lambda inputs: inputs.state @ mixing, row_count=1000)
@@ -80,11 +81,13 @@ def test_mixed_sensors_of_a_large_state_train_no_model_for_a_wiring(monkeypatch)
     assert translator.report.aligned and error < 0.05
 
 
+@pytest.mark.slow
 def test_constant_goal_is_identifiable_with_expert_data():
     translator, error = run_alignment(has_goal=True, is_expert=True)
     assert translator.report.aligned and error < 0.1
 
 
+@pytest.mark.slow
 def test_statistics_decide_a_sign_on_which_the_dynamics_tie():
     def observe_skewed_goal(inputs):
         return np.column_stack([inputs.state[:, :4], np.exp(1.5 * inputs.state[:, 4])])
@@ -116,6 +119,7 @@ def test_unidentifiable_offset_requires_matching_distributions(position, std):
 
 
 @pytest.mark.parametrize("source_kind", ["unbounded", "policy"])
+@pytest.mark.slow
 def test_image_target_of_unbounded_states_requires_policy_data(source_kind, rng):
     frequencies = 9 * rng.standard_normal((2, 96))
     phases = rng.uniform(0, 7, 96)

@@ -97,10 +97,10 @@ def test_reported_errors_cover_true_errors(map_type):
     ("map_type", "true_type", "is_aligned"),
     [
         ("linear", "scaled_permutation", True),
-        ("nonlinear", "scaled_permutation", True),
+        pytest.param("nonlinear", "scaled_permutation", True, marks=pytest.mark.slow),
         ("signed_permutation", "signed_permutation", True),
         ("signed_permutation", "scaled_permutation", False),
-        ("scaled_permutation", "linear", False),
+        pytest.param("scaled_permutation", "linear", False, marks=pytest.mark.slow),
     ],
 )
 def test_map_type_restricts_the_family(map_type, true_type, is_aligned):
@@ -129,7 +129,7 @@ def test_known_gain_is_kept_exactly_and_features_does_not_reduce_a_vector():
 @pytest.mark.parametrize(
     ("map_type", "entry", "is_correct"),
     [
-        ("auto", ("observation[1]", 1 / 3), False),
+        pytest.param("auto", ("observation[1]", 1 / 3), False, marks=pytest.mark.slow),
         ("linear", "observation[1]", True),
         ("linear", "observation[3]", False),
         ("linear", ("observation[1]", 1 / 3), False),
@@ -173,7 +173,9 @@ def test_known_columns_use_the_logs_names_for_sensors_and_actuators():
 # Initial maps, several logs, and policies.
 
 
-@pytest.mark.parametrize("map_type", ["scaled_permutation", "linear"])
+@pytest.mark.parametrize(
+    "map_type", ["scaled_permutation", pytest.param("linear", marks=pytest.mark.slow)]
+)
 def test_initial_map_is_refitted_to_a_drifted_target(map_type):
     def observe(inputs):
         readings = OBSERVATION_FUNCTIONS[map_type](inputs)
@@ -220,6 +222,7 @@ def test_policy_decides_which_errors_matter(noise_std, is_sensitive, rng):
     assert get_codes(report) == (["imprecise"] if is_sensitive else [])
 
 
+@pytest.mark.slow
 def test_policy_bias_omits_sensor_noise_and_rejects_a_linear_map():
     def observe(inputs):
         readings = observe_linear_mixture(inputs)

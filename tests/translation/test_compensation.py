@@ -82,6 +82,7 @@ def test_direct_call_raises_value_error(translator, target_log):
         translator(target_log.observations[0])
 
 
+@pytest.mark.slow
 def test_validate_accepts_the_same_faults_but_not_a_longer_delay(translator):
     report = translator.validate(get_source_logs(), gym.collect(make_faulty_env(), 1500, seed=103))
     assert report.aligned and report.delay == DELAY
@@ -105,6 +106,7 @@ def test_walking_example_survives_a_delay_and_a_missing_velocity(capsys):
     assert untranslated < 0.5 * source and translated > 0.9 * source
 
 
+@pytest.mark.slow
 def test_other_units_do_not_select_a_mirror_image_whose_rough_gains_fit_better(rng):
     walker = runpy.run_path(str(Path(__file__).parents[2] / "examples/walking_robot.py"))
     source_env = TimeLimit(walker["WalkerEnv"](), 200)

@@ -60,7 +60,9 @@ def test_actions_logged_one_row_late_are_a_negative_delay():
     assert report.measures["action_delay"] == -1 and "1 step earlier" in report.verdict
 
 
-@pytest.mark.parametrize("wrap_angle", [1.15, 0.5], ids=["rarely", "often"])
+@pytest.mark.parametrize(
+    "wrap_angle", [1.15, pytest.param(0.5, marks=pytest.mark.slow)], ids=["rarely", "often"]
+)
 def test_sensor_that_wraps_around_is_named(wrap_angle):
     observe = replace_first_sensor(lambda inputs: (inputs.state[:, 0] - wrap_angle) % (2 * np.pi))
     report = align_without_raising(SOURCE, simulate_target(observe)).report
@@ -71,7 +73,9 @@ def test_sensor_that_wraps_around_is_named(wrap_angle):
     ("observe", "matrix", "columns"),
     [
         (observe_scaled_permutation, [[0, 1], [1, 0]], ["action[0]", "action[1]"]),
-        (observe_linear_mixture, [[1, 0], [0, -1]], ["action[1]"]),
+        pytest.param(
+            observe_linear_mixture, [[1, 0], [0, -1]], ["action[1]"], marks=pytest.mark.slow
+        ),
     ],
     ids=["swapped", "negated"],
 )
@@ -91,6 +95,7 @@ def test_weak_motors_are_not_absorbed_into_sensor_gains():
     assert compute_arm_errors(translator, observe_scaled_permutation).max() < 0.03
 
 
+@pytest.mark.slow
 def test_other_damping_is_rejected_where_it_leaves_every_gain_uncertain():
     translator = align_with_physics(damping_scale=1.5)
     assert not translator.report.aligned and get_codes(translator.report) == ["dynamics_mismatch"]

@@ -92,6 +92,7 @@ def test_weakened_motors_are_diagnosed(translator):
     assert not report.aligned and get_codes(report)[0] == "action_mismatch"
 
 
+@pytest.mark.slow
 def test_changed_control_rate_is_diagnosed(translator):
     source = simulate_arm(100, physics=ArmPhysics(motor_strength=1))
     physics = ArmPhysics(motor_strength=1, substep_count=2)
