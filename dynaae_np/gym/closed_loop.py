@@ -1,5 +1,6 @@
 """The rounds of a calibration: improve a map under action noise, then measure the best one."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -22,6 +23,8 @@ from dynaae_np.translation.revalidation import assess_translator
 from dynaae_np.translation.runs import SourceRuns, measure_change, translate_log
 from dynaae_np.translator import Translator
 from dynaae_np.types import Generator
+
+MEASURED_EPISODE_COUNT = 16  # one fall then changes an estimate by about 0.03
 
 
 class Behavior(NamedTuple):
@@ -108,10 +111,17 @@ class ClosedLoop:
                 trials.append(self._measure_identity(trial.translator))
             trials.append(trial)
             # A failure shows at once, whereas it takes many episodes to rule out a rare fall.
-            reserved_rounds = 1 if _has_lost_return(report) else settings.max_rounds // 2
+            reserved_rounds = 1 if _has_lost_return(report) else self._count_measuring_rounds()
             if is_settled or self._is_sufficient(report) or self.rounds_left <= reserved_rounds:
                 return trials
             alignment = refit
+
+    def _count_measuring_rounds(self) -> int:
+        """Count the rounds that hold `MEASURED_EPISODE_COUNT` episodes, up to half of all."""
+        log = self.deployment.log
+        step_count = MEASURED_EPISODE_COUNT * len(log) / max(log.is_initial.sum(), 1)
+        max_count = self.source.settings.calibration.max_rounds // 2
+        return min(math.ceil(step_count / self.round_steps), max_count)
 
     def _run_policy(self, translator: Translator, behavior: Behavior) -> Transitions:
         """Record one round behind a translator, and return that log without its outliers."""
