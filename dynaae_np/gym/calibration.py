@@ -81,10 +81,12 @@ def calibrate_translator(
         source_logs, noiseless_logs = _get_source_logs(source, policy, settings, rng)
         runs = SourceRuns.from_logs(source_logs, options)
         options.order_target_columns(runs.domain, [recorder.make_template_log()])
-        behaviors = _select_behaviors(runs, runs.logs + noiseless_logs, rng)
+        exploration, deployment = _select_behaviors(runs, runs.logs + noiseless_logs, rng)
+        if deployment is not exploration:  # a log without noise hides the actions' effects
+            runs = runs.omit_log(deployment.log)
         recorder.record(exploration_policy, exploration_steps, draw_seed(rng))
         loop = ClosedLoop(
-            recorder, runs, options, *behaviors, round_steps, settings.max_rounds, rng
+            recorder, runs, options, exploration, deployment, round_steps, settings.max_rounds, rng
         )
         return require_aligned(loop.find_best_translator())
 

@@ -1,8 +1,9 @@
 """A run of the translated policy in the target, against the same policy's run in the source."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -92,6 +93,12 @@ class SourceRuns:
         rng = np.random.default_rng(options.seed)
         domain = encode_domain(logs, encoder, options.config or Config(), settings.sampling, rng)
         return cls(logs, domain, policy, options.seed, settings, message)
+
+    def omit_log(self, log: Transitions) -> Self:
+        """Return the same source without `log`, if that is one of its logs."""
+        is_kept = [each is not log for each in self.logs]
+        domain = replace(self.domain, datasets=list(compress(self.domain.datasets, is_kept)))
+        return replace(self, logs=list(compress(self.logs, is_kept)), domain=domain)
 
     def make_problem(self, target: EncodedDomain) -> AlignmentProblem:
         """State the problem, so far without the user's constraints."""

@@ -15,6 +15,8 @@ from dynaae_np.alignment.validation.behavior import (
     compute_initial_state_offset,
     compute_termination_ratio,
 )
+from dynaae_np.gym import calibration
+from dynaae_np.gym.closed_loop import ClosedLoop
 from dynaae_np.gym.exploration import NoisyPolicy
 from dynaae_np.logs import fit_shared_action_encoder
 from dynaae_np.mappings import ColumnMap
@@ -85,6 +87,17 @@ def monitored_env():
 @pytest.fixture(scope="module")
 def translator(monitored_env):
     return calibrate(monitored_env, map_actions=True)
+
+
+def test_log_without_noise_is_compared_with_and_not_fitted(monkeypatch):
+    noiseless_log = gym.collect(example.make_source_env(), 500, example.hold_pose)
+    monkeypatch.setattr(ClosedLoop, "find_best_translator", lambda loop: loop)
+    monkeypatch.setattr(calibration, "require_aligned", lambda loop: loop)
+    loop = calibrate(example.make_target_env(), [*get_source_logs(), noiseless_log])
+    assert list(map(len, loop.source.logs)) == list(map(len, get_source_logs()))
+    assert len(loop.source.domain.datasets) == 2 and len(loop.deployment.log) == 500
+    assert loop.exploration.policy.noise == pytest.approx(0.2, abs=0.03)
+    assert loop.deployment.policy.noise == pytest.approx(0, abs=1e-4)
 
 
 def test_return_is_estimated_without_the_noise_that_only_the_target_cannot_tolerate():
