@@ -10,6 +10,7 @@ from dynaae_np.alignment.episodes import order_by_episode
 from dynaae_np.alignment.sensors.delay import estimate_delay, shift_actions
 from dynaae_np.alignment.sensors.roles import find_column_roles
 from dynaae_np.alignment.sensors.spectra import estimate_filters_and_noise
+from dynaae_np.alignment.sensors.wiring import Wiring, WiringSearch
 from synthetic_systems import (
     ArmPhysics,
     observe_linear_mixture,
@@ -38,6 +39,22 @@ def test_rows_before_a_delayed_action_keep_their_readings_and_are_marked():
     known = shifted.select_rows(shifted.is_action_known)
     episodes = log.actions.reshape(20, -1, 2)
     assert_allclose(known.actions, episodes[:, :-2].reshape(-1, 2))
+
+
+@pytest.mark.parametrize(("is_replaced", "expected"), [(False, []), (True, [2])])
+def test_other_response_contradicts_only_a_sensor_that_lost_its_coupling(is_replaced, expected):
+    def observe(inputs):
+        readings = inputs.state.copy()
+        if is_replaced:
+            readings[:, 2] = inputs.state[:, 3] + np.sin(inputs.state[:, 1])
+        return readings
+
+    # A reversed motor stands for any physics that change the first joint's responses.
+    physics = ArmPhysics(motor_strength=np.array([3 if is_replaced else -3, 3]))
+    logs = map(order_log, (simulate_arm(0), simulate_arm(1, observe, physics=physics)))
+    search = WiringSearch(None, *logs, np.arange(STATE_SIZE), np.arange(STATE_SIZE))
+    wiring = Wiring(np.r_[:STATE_SIZE, :2], np.ones(STATE_SIZE + 2))
+    assert search.find_contradicted_sensors(wiring).tolist() == expected
 
 
 def test_last_action_is_a_copy_with_its_gain_and_offset():

@@ -16,11 +16,13 @@ from dynaae_np.numerics.graduated_assignment import (
     SignedAssignment,
     solve_signed_assignment,
 )
+from dynaae_np.numerics.linalg import compute_second_moment, standardize_columns
 from dynaae_np.types import Array, Generator
 
 MAX_ROWS = 10_000  # more barely change a correlation
 MIN_RELIABILITY = 0.7  # a weaker response is too uncertain to contradict an assignment
 MIN_RESPONSE_COSINE = 0.4  # other physics stay above this, and an unrelated sensor below
+MIN_COUPLING = 0.8  # a position's delta and its velocity correlate more, even through impacts
 MIN_KEPT_COUNT = 5  # a random order leaves one column in its position, and rarely this many
 MIN_KEPT_FRACTION = 0.25  # the symmetries of a large robot give chance several attempts
 MIN_CHANGE_RATIO = 2  # faults come in groups, so a narrow majority of columns proves nothing
@@ -81,6 +83,7 @@ class WiringSearch:
             log.select_rows(slice(MAX_ROWS)).select_columns(columns)
             for log, columns in ((source, source_columns), (target, target_columns))
         ]
+        self.couplings = [_correlate_deltas_with_values(log) for log in logs]
         self.responses, self.reliabilities = compute_responses(*logs)
         self.is_sensor_missing = len(target_columns) < len(source_columns)
         self.statistics = [
@@ -112,7 +115,10 @@ class WiringSearch:
         return [(each.cost, self._make_wiring(each)) for each in solutions]
 
     def find_contradicted_sensors(self, wiring: Wiring) -> Array:
-        """Return the source's features that respond quite unlike the target's assigned to them."""
+        """Return the source's features that respond quite unlike the target's assigned to them.
+
+        Other physics change a response too, but not the coupling of a position with its velocity.
+        """
         inputs, signs = (array[self.source_columns] for array in wiring)
         action_inputs, action_signs = (array[self.feature_count :] for array in wiring)
         indices = np.searchsorted(self.target_columns, inputs)
@@ -120,7 +126,10 @@ class WiringSearch:
         cosines = signs * np.sum(responses * self.responses[0], axis=(1, 2))
         expected = np.sqrt(self.reliabilities[0] * self.reliabilities[1][indices])
         is_contradicted = (expected > MIN_RELIABILITY) & (cosines < MIN_RESPONSE_COSINE * expected)
-        return self.source_columns[is_contradicted & (inputs >= 0)]
+        couplings = self.couplings[1][np.ix_(indices, indices)] * np.outer(signs, signs)
+        is_coupled = couplings * self.couplings[0] > MIN_COUPLING**2
+        is_confirmed = np.any(is_coupled | is_coupled.T, axis=1, where=inputs >= 0)
+        return self.source_columns[is_contradicted & ~is_confirmed & (inputs >= 0)]
 
     def _list_allowed_pairs(self, moves_actuators: bool) -> Array:
         """Return the `allowed` of `solve_signed_assignment`, for sensors followed by actions."""
@@ -177,6 +186,11 @@ def changes_far_less(wiring: Wiring, other: Wiring, counterparts: Array) -> bool
     return bool(
         np.sum(other_changes & ~changes) > MIN_CHANGE_RATIO * np.sum(changes & ~other_changes)
     )
+
+
+def _correlate_deltas_with_values(log: MidpointTransitions) -> Array:
+    """Correlate each sensor's delta with each sensor's midpoint, shape (p, p)."""
+    return compute_second_moment(*map(standardize_columns, (log.deltas, log.midpoints)))
 
 
 def _invert_assignment(assignment: SignedAssignment, count: int) -> SignedAssignment:
