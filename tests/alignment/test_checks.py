@@ -91,3 +91,14 @@ def test_all_causes_are_listed_without_the_misfit_that_they_explain():
         ("sensor_fault", "gyro"),
         ("action_mismatch", "hip"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("high", "measure"), [(0.7, "estimated_return"), (0.95, "estimated_return_low")]
+)
+def test_more_episodes_are_advised_only_if_the_interval_reaches_the_limit(high, measure):
+    metrics = ValidationMetrics(
+        1000, estimated_return=0.66, estimated_return_low=0.37, estimated_return_high=high
+    )
+    check = run_checks(metrics, Thresholds()).kept_return
+    assert not check.has_passed and check.measure == measure

@@ -112,6 +112,9 @@ def check_precision(metrics: ValidationMetrics, limits: Thresholds) -> Check:
 
 def check_return(metrics: ValidationMetrics, limits: Thresholds) -> Check:
     """Check the estimated return, or without the source's rewards the policy's behavior."""
+    high = metrics.estimated_return_high
+    if high is not None and high < limits.min_return:  # no longer run would pass
+        return _find_worst_measure(metrics, estimated_return=(1, limits.min_return))
     return _find_worst_measure(
         metrics,
         estimated_return=(1, limits.min_return),
